@@ -1,0 +1,57 @@
+"""What all stored data shares: the format version, size limits and the rules for names."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+FORMAT = 1
+"""The version of everything runlane stores. A worker leaves alone what a newer one wrote."""
+
+MAX_JOB_BYTES = 8 * 1024 * 1024
+MAX_NESTING = 64
+MAX_STATE_BYTES = 64 * 1024
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=64)]
+"""An agent or a queue. These are parts of Redis keys and metric labels."""
+
+Label = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
+"""A tenant, a thread or a key chosen by the producer: any one line of text."""
+
+
+class Written(BaseModel):
+    """Data that people write, where an unknown field is a typing mistake."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class Stored(BaseModel):
+    """Data that runlane writes, where an unknown field comes from a later release."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+def check_nesting(value: Any) -> Any:
+    """Refuse JSON too deep for every reader down the line to parse."""
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        level = [
+            child
+            for item in level
+            if isinstance(item, dict | list)
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+        if not level:
+            return value
+    raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def explain(error: ValidationError, most: int = 5) -> str:
+    """Say what is wrong in one line, without echoing the offending values."""
+    problems = error.errors(include_url=False, include_input=False, include_context=False)
+    lines = []
+    for problem in problems[:most]:
+        place = ".".join(map(str, problem["loc"]))[:200]
+        lines.append(f"{place}: {problem['msg']}" if place else problem["msg"])
+    if len(problems) > most:
+        lines.append(f"and {len(problems) - most} more")
+    return "; ".join(lines)

@@ -1,0 +1,25 @@
+"""Errors that callers can act on."""
+
+
+class RunlaneError(Exception):
+    """The base of every error that runlane raises on purpose."""
+
+
+class DefinitionError(RunlaneError, ValueError):
+    """A tool, agent, model or setting is wrong. The message says how to mend it."""
+
+
+class InvalidJobError(RunlaneError, ValueError):
+    """The job is malformed or past a limit. Nothing was queued."""
+
+
+class NotFoundError(RunlaneError, LookupError):
+    """No such run, request, thread or key exists for this tenant."""
+
+
+class ConflictError(RunlaneError):
+    """The action does not fit the present state, such as approving a request that has expired."""
+
+
+class OverloadedError(RunlaneError):
+    """The queue or Redis is full. Nothing was queued; the same call can succeed later."""

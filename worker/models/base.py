@@ -1,0 +1,74 @@
+"""The small protocol between the loop and a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from runlane.schemas.errors import RunlaneError
+from runlane.schemas.messages import Message, Native, Stop, ToolCall, Usage
+
+
+@dataclass(slots=True, eq=False)
+class ToolSpec:
+    """A tool as the model sees it. Each tool keeps one for life, so it can key a cache."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(slots=True)
+class Request:
+    """One object serves all of a run's calls for as long as `messages` only grows."""
+
+    instructions: str
+    messages: list[Message]
+    tools: Sequence[ToolSpec] = ()
+    output_schema: dict[str, Any] | None = None
+    """The schema of a typed answer. The instructions state it too, so a model may ignore this."""
+    on_text: Callable[[str], None] | None = None
+    """Set when the run streams: call it with each piece of visible text."""
+    edited: bool = False
+    """Earlier messages were compacted, or were sent with other instructions or tools."""
+    cache: dict[object, Any] = field(default_factory=dict)
+    """Where a model may keep what it has already encoded, under a key of its own."""
+
+
+@dataclass(slots=True)
+class Reply:
+    text: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    stop: Stop = "done"
+    native: Native | None = None
+
+
+Failure = Literal["transient", "rate_limit", "overflow", "invalid_reply", "fatal"]
+
+
+class ModelError(RunlaneError):
+    """A failed model call. `kind` tells the worker what may help.
+
+    - `transient`, `rate_limit`: waiting, for `retry_after` seconds where the provider says so.
+    - `overflow`: a shorter history.
+    - `invalid_reply`: asking again, a few times at most.
+    - `fatal`: only another model.
+    """
+
+    def __init__(self, message: str, kind: Failure = "fatal", retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retry_after = retry_after
+
+
+class Model(Protocol):
+    """Makes one attempt at one reply. Retries, fallbacks and tracing are the worker's job.
+
+    A model that is also an async context manager is entered when the worker starts and left when it
+    stops. One with `priced = False` declares that its replies carry no cost.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    async def reply(self, request: Request) -> Reply: ...
