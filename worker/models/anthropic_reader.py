@@ -1,7 +1,6 @@
 """Replies in Anthropic's Messages protocol."""
 
 from collections import defaultdict
-from functools import cached_property
 from typing import Any
 
 from runlane.schemas.messages import Stop, Usage
@@ -27,15 +26,10 @@ _DELTA_FIELDS = {
 
 
 class AnthropicReader(Reader):
-    _reason: Any = None
-
-    @cached_property
-    def _blocks(self) -> dict[int, Json]:
-        return {}
-
-    @cached_property
-    def _deltas(self) -> dict[tuple[int, str], list[Any]]:
-        return defaultdict(list)
+    def begin(self) -> None:
+        self._reason: Any = None
+        self._blocks: dict[int, Json] = {}
+        self._deltas: dict[tuple[int, str], list[Any]] = defaultdict(list)
 
     def take_body(self, body: Json) -> None:
         if type(body["content"]) not in (list, type(None)):

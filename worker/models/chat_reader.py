@@ -1,8 +1,8 @@
 """Replies in the Chat Completions protocol, as each compatible server bends it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from runlane.schemas.messages import Stop, ToolCall
@@ -93,29 +93,24 @@ def _joined(texts: dict[str, list[str]]) -> dict[str, str]:
 class ChatReader(Reader):
     usage_names = ("prompt_tokens", "prompt_tokens_details", "completion_tokens", "completion_tokens_details")
 
-    _reason = ""
-    _answered = False
-    _has_asides = False
-    _whole_calls: list[Json] | None = None
+    def begin(self) -> None:
+        self._reason = ""
+        self._answered = False
+        self._asides: _Asides | None = None
+        self._whole_calls: Sequence[Json] = ()
+        self._streamed_calls: list[_StreamedCall] = []
+        self._call_at: dict[Any, _StreamedCall] = {}
 
-    @cached_property
-    def _asides(self) -> _Asides:
-        self._has_asides = True
-        return _Asides()
-
-    @cached_property
-    def _streamed_calls(self) -> list[_StreamedCall]:
-        return []
-
-    @cached_property
-    def _call_at(self) -> dict[Any, _StreamedCall]:
-        return {}
+    @property
+    def asides(self) -> _Asides:
+        self._asides = self._asides or _Asides()
+        return self._asides
 
     def take_body(self, body: Json) -> None:
         self.usage = body.get("usage")
         choice = body["choices"][0]
         self._take_ending(choice)
-        message = (choice.get("message") or {}) if self._reason else choice["message"]
+        message = (choice.get("message") or {}) if self._reason in _STOPS else choice["message"]
         self._take_message(message, streamed=False)
         self._whole_calls = message.get("tool_calls") or _legacy_call(message) or []
 
@@ -159,19 +154,19 @@ class ChatReader(Reader):
         elif content is not None and text_in(content):
             self.pieces.append(content)
         if not message.keys() <= _ORDINARY_FIELDS:
-            self._asides.take(message)
+            self.asides.take(message)
             for detail in message.get("reasoning_details") or ():
-                self._asides.take_detail(detail, streamed)
+                self.asides.take_detail(detail, streamed)
 
     def _take_part(self, part: Json) -> None:
         kind = part.get("type")
         if kind == "text" and text_in(part.get("text")):
             self.pieces.append(part["text"])
         elif kind == "refusal":
-            self._asides.take(part)
+            self.asides.take(part)
         elif kind == "thinking" and type(part.get("thinking")) is list:
             thoughts = [text_in(thought.get("text")) for thought in part["thinking"]]
-            self._asides.texts.setdefault("thinking", []).extend(thoughts)
+            self.asides.texts.setdefault("thinking", []).extend(thoughts)
 
     def _take_fragment(self, fragment: Json) -> None:
         function = fragment.get("function") or {}
@@ -190,14 +185,14 @@ class ChatReader(Reader):
     def build(self) -> Reply:
         text, stop = "".join(self.pieces), _STOPS.get(self._reason, "done")
         calls, extras = [], []
-        if self._whole_calls is None:
-            calls = [call.whole() for call in self._streamed_calls]
-            extras = [call.extra for call in self._streamed_calls]
-        for call in self._whole_calls or ():
+        for streamed in self._streamed_calls:
+            calls.append(streamed.whole())
+            extras.append(streamed.extra)
+        for call in self._whole_calls:
             function = call["function"]
             calls.append(tool_call(call.get("id"), function.get("name"), function.get("arguments")))
             extras.append(call.get("extra_content"))
-        native = self._asides.native() if self._has_asides else {}
+        native = self._asides.native() if self._asides else {}
         if refusal := native.pop("refusal", None):
             text, stop = text or refusal, "refusal"
         if any(extras):

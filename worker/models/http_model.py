@@ -28,6 +28,7 @@ from runlane.worker.models.strict import Allowance
 from runlane.worker.models.wire import Json, count_in, dumps
 
 if TYPE_CHECKING:
+    from runlane.worker.models.pool import Headers
     from runlane.worker.models.transport import Transport
 
 _OUR_FIELDS = {"messages", "input", "system", "instructions", "stream"}
@@ -172,11 +173,9 @@ class HttpModel(ABC):
         return make_endpoint(url, self._path, headers | dict(self.headers), self.proxy)
 
     async def reply(self, request: Request) -> Reply:
-        return await self._ask(request)
+        return await self._ask(request, None, ())
 
-    async def _ask(
-        self, request: Request, mode: Hashable = None, headers: dict[str, str] | None = None
-    ) -> Reply:
+    async def _ask(self, request: Request, mode: Hashable, headers: "Headers") -> Reply:
         transport = self._transports.get(asyncio.get_running_loop())
         if transport is None:
             raise ModelError(f"{self!r} is not open: outside a worker, use it in `async with`")

@@ -36,6 +36,11 @@ class Reader(ABC):
         self.usage: Any = None
         self.ended = False
         self._told = 0
+        self.begin()
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Set up the protocol's own state."""
 
     @abstractmethod
     def take_body(self, body: Json) -> None: ...

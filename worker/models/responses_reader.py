@@ -1,7 +1,5 @@
 """Replies in the Responses protocol."""
 
-from functools import cached_property
-
 from runlane.schemas.messages import Stop
 from runlane.worker.models.base import Reply
 from runlane.worker.models.failures import error_in, failure
@@ -18,12 +16,10 @@ _INCOMPLETE: dict[str, Stop] = {
 
 
 class ResponsesReader(Reader):
-    _response: Json | None = None
-    _in_aside = False
-
-    @cached_property
-    def _done_items(self) -> list[Json]:
-        return []
+    def begin(self) -> None:
+        self._response: Json | None = None
+        self._done_items: list[Json] = []
+        self._in_aside = False
 
     def take_body(self, body: Json) -> None:
         if body.get("error"):

@@ -56,7 +56,7 @@ def text_in(value: Any) -> str:
 def count_in(fields: Any, name: str) -> int:
     """A token count. A wrong one is not worth the loss of the reply around it, so it reads as zero."""
     value = fields.get(name) if type(fields) is dict else None
-    return int(value) if type(value) in (int, float) and 0 < value < 1e12 else 0  # type: ignore[arg-type, operator]
+    return int(value) if (type(value) is int or type(value) is float) and 0 < value < 10**12 else 0
 
 
 def tool_call(call_id: Any, name: Any, arguments: Any) -> ToolCall:

@@ -1,0 +1,78 @@
+"""Replies recorded from real providers. They are outside data, so these tests skip without it."""
+
+import json
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+from runlane.schemas.messages import UserMessage
+from runlane.worker.models import AnthropicMessages, ModelError, OpenAIChat, OpenAIResponses
+from tests.models import oracle
+from tests.models.provider import HELLO, Answer, answered, ask, question, talking
+
+FOLDER = os.environ.get("RUNLANE_TEST_DATA")
+FILES = sorted(Path(FOLDER, "recordings").glob("*.json")) if FOLDER else []
+CLIENTS = {
+    "openai-chat": OpenAIChat,
+    "openai-responses": OpenAIResponses,
+    "anthropic-messages": AnthropicMessages,
+}
+KINDS = {
+    "too long": "overflow",
+    "context length": "overflow",
+    "context window": "overflow",
+    "tool_use_failed": "invalid_reply",
+    "rate-limited": "rate_limit",
+}
+
+
+@pytest.fixture(params=FILES, ids=lambda path: path.stem)
+def recording(request):
+    return json.loads(request.param.read_text())
+
+
+def answer_of(recording, cuts=()):
+    return Answer(recording["body"].encode(), recording["status"], recording["content_type"], cuts=cuts)
+
+
+@pytest.mark.parametrize("pieces", [1, 7, 150])
+async def test_a_recording_reads_as_expected_however_it_is_cut(recording, pieces):
+    size = len(recording["body"].encode())
+    answer = answer_of(recording, sorted(random.Random(pieces).choices(range(size), k=pieces - 1)))
+    client = CLIENTS[recording["protocol"]]
+    if recording["expect"].get("error"):
+        with pytest.raises(ModelError) as caught:
+            await ask(client, answer)
+        assert caught.value.kind == next(
+            (k for sign, k in KINDS.items() if sign in recording["body"]), "fatal"
+        )
+        return
+    reply = await ask(client, answer)
+    assert recording["expect"] == {
+        "text": reply.text,
+        "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in reply.tool_calls],
+        "input_tokens": reply.usage.input_tokens,
+        "output_tokens": reply.usage.output_tokens,
+    }
+
+
+async def test_a_recorded_reply_goes_back_as_a_valid_request(recording):
+    if recording["expect"].get("error"):
+        pytest.skip("an error leaves no history")
+    client = CLIENTS[recording["protocol"]]
+    async with talking(client, answer_of(recording), HELLO[client]) as (model, provider):
+        reply = await model.reply(question())
+        await model.reply(question(UserMessage("Hello"), *answered(reply)))
+    body = provider.requests[1].body
+    if client is OpenAIChat and reply.native:  # the servers' own additions, which OpenAI's types lack
+        said = body["messages"][2]
+        for name, value in reply.native.data.items():
+            if name == "thinking":
+                assert said["content"].pop(0)["thinking"][0]["text"] == value
+            elif name == "calls":
+                assert [call.pop("extra_content", None) for call in said["tool_calls"]] == value
+            else:
+                assert said.pop(name) == value
+    oracle.check(client, body)
