@@ -1,0 +1,43 @@
+"""The wire contract: jobs, events, results and limits. No I/O."""
+
+from runlane.schemas.errors import (
+    ConflictError,
+    DefinitionError,
+    InvalidJobError,
+    NotFoundError,
+    OverloadedError,
+    RunlaneError,
+)
+from runlane.schemas.events import Event, parse_event, streamed_text
+from runlane.schemas.job import Job, Limits, Submission
+from runlane.schemas.messages import Image, Text, ToolCall, Usage
+from runlane.schemas.people import InputRequest
+from runlane.schemas.result import BusinessKey, Effect, Result, RunInfo, RunPage, Status
+from runlane.schemas.thread import Thread
+
+__all__ = [
+    "BusinessKey",
+    "ConflictError",
+    "DefinitionError",
+    "Effect",
+    "Event",
+    "Image",
+    "InputRequest",
+    "InvalidJobError",
+    "Job",
+    "Limits",
+    "NotFoundError",
+    "OverloadedError",
+    "Result",
+    "RunInfo",
+    "RunPage",
+    "RunlaneError",
+    "Status",
+    "Submission",
+    "Text",
+    "Thread",
+    "ToolCall",
+    "Usage",
+    "parse_event",
+    "streamed_text",
+]

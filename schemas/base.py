@@ -1,5 +1,6 @@
 """What all stored data shares: the format version, size limits and the rules for names."""
 
+from hashlib import blake2b
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
@@ -43,6 +44,11 @@ def check_nesting(value: Any) -> Any:
         if not level:
             return value
     raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
+
+
+def digest(*parts: object) -> str:
+    """A stable name for a sequence of strings, bytes and None, safe in any key or header."""
+    return blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
 
 
 def explain(error: ValidationError, most: int = 5) -> str:

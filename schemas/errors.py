@@ -1,8 +1,14 @@
 """Errors that callers can act on."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class RunlaneError(Exception):
     """The base of every error that runlane raises on purpose."""
+
+    accepted: Sequence[Any] = ()
+    """From `submit_many`: for each job in order, its run, or None if it was not queued."""
 
 
 class DefinitionError(RunlaneError, ValueError):

@@ -1,0 +1,64 @@
+"""The name of every key and channel. A name that ends in a colon is a prefix. Scripts see these as `KEY.<name>`."""
+
+from runlane.schemas.base import digest
+
+# The public ones
+QUEUE = "runlane:queue:"  # + queue; arq's sorted set of unfinished runs, scored by their next timer
+EVENTS = "runlane:events:"  # + run; stream: the journal
+TRACES = "runlane:traces"  # stream: the events of all runs
+RESULTS = "runlane:results"  # stream: one entry per finished run
+REQUESTS = "runlane:requests"  # stream: one entry each time a run asks for a person
+ARQ_JOB = "arq:job:"  # + run
+ARQ_RESULT = "arq:result:"  # + run
+ARQ_ABORT = "arq:abort"
+
+# A run
+RUN = "runlane:run:"  # + run; hash, described in lua/include/runs.lua
+INBOX = "runlane:inbox:"  # + run; hash: `ask:<request>` and `got:<request or child run>`
+PENDING = "runlane:pending:"  # + `all`, `tenant:<tenant>` or `run:<run>`; open requests by expiry
+INDEX = "runlane:index:"  # + `all`, `status:<s>`, `agent:<a>` or `tenant:<t>`; runs by creation time
+EXPIRY = "runlane:expiry"  # finished runs by the time they expire, for clearing the indexes
+
+# A thread
+THREAD_LOG = "runlane:thread:log:"  # + thread key; list of entries
+THREAD_BASE = "runlane:thread:base:"  # + thread key; the log position of the latest compaction
+THREAD_RUNS = "runlane:thread:runs:"  # + thread key; list of unfinished runs, the active one first
+
+# Business keys
+BUSINESS_KEY = "runlane:key:"  # + digest; hash
+UNKNOWN_KEYS = "runlane:unknown-keys"  # sorted set of digests
+
+# Ready runs
+LANE = "runlane:lane:"  # + queue:agent:kind:tenant; runs by the time they became ready
+ROTATION = "runlane:rotation:"  # + queue:agent; lanes by their turn
+TURN = "runlane:turn"  # counter
+BACKLOG_AGENTS = "runlane:backlog-agents:"  # + queue; the agents that have a lane
+BACKLOG = "runlane:backlog"  # hash: ready runs per queue
+SERVED = "runlane:served:"  # + queue; agents by when their last worker's lease ends
+UNSERVED = "runlane:unserved:"  # + queue; hash: since when no live worker has had an agent
+INTAKE_LOCK = "runlane:intake:"  # + queue
+CRON = "runlane:cron:"  # + digest of the schedules; a stock arq queue
+
+# Workers. A holder is a worker, or a client that is ending a run.
+LEASES = "runlane:leases"  # holders by when their lease ends
+WORKERS = "runlane:workers"  # hash: what each worker last said of itself
+HELD = "runlane:held:"  # + holder; hash of its runs
+RECEIPT = "runlane:receipt:"  # + holder; the reply to its last commit
+SERVES = "runlane:serves:"  # + worker; set of its agents
+IDLE = "runlane:idle:"  # + queue; workers by free slots
+BELL = "runlane:bell:"  # + worker; list of wake-ups
+
+# What operators set
+RETENTION = "runlane:retention"  # JSON
+PAUSED = "runlane:paused"  # set of queues
+MAX_BACKLOG = "runlane:max-backlog"  # hash by queue
+TENANT_CAPS = "runlane:tenant-caps"  # hash by tenant; the empty name holds the default
+TENANT_RUNNING = "runlane:tenant-running"  # hash by tenant
+TENANT_SPEND = "runlane:tenant-spend:"  # + UTC day number; hash by tenant
+
+# Channels, beside one named after each stream
+SETTLED = "runlane:settled:"  # + run; it parked or ended
+
+
+def thread_key(tenant: str | None, thread: str) -> str:
+    return digest(tenant, thread)

@@ -1,0 +1,24 @@
+-- Settles a request for a person and makes its run ready, in one step.
+--
+-- args: id (the asking run or an ancestor), tenant, request, kinds (a set: those this decision may settle), decision
+-- returns: {'missing'} | {'kind', the request's} | {'ended'} | {'settled', the decision that stands}
+--include requests
+
+local run = visible_run(run_of_request(args.request))
+if not run then return {'missing'} end
+local related = run.id == args.id
+for ancestor in words(run.lineage) do related = related or ancestor == args.id end
+local asked, decided = unpack(call('HMGET', KEY.inbox .. run.id, 'ask:' .. args.request, 'got:' .. args.request))
+if not (related and asked) then return {'missing'} end
+
+local kind = cjson.decode(asked).kind
+if not args.kinds[kind] then return {'kind', kind} end
+if decided then return {'settled', decided} end
+if run.finished or run.verdict then return {'ended'} end
+
+go_on_when_full()
+local expired = tonumber(call('ZSCORE', KEY.pending .. 'all', args.request)) <= now
+local decision = expired and EXPIRED_REQUEST or args.decision
+settle_request(run, args.request, decision)
+announce()
+return {'settled', decision}

@@ -1,0 +1,95 @@
+--include requests
+-- A job becomes a run. `job` is what `Admission.header` makes.
+
+local THREAD_BUSY = {status = 'failed', error = 'Its thread had an active run, and on_busy is "reject".'}
+local INTERRUPTED = {status = 'cancelled', error = 'A newer message interrupted it.'}
+local ALIAS_TTL = 86400000
+
+local function active_run(thread_key)
+  local id = thread_key and call('LINDEX', KEY.thread_runs .. thread_key, 0)
+  return id and load_run(id)
+end
+
+-- The run is due. It becomes ready, unless its thread holds it back.
+local function arrive(run)
+  set_timer(run, run.expires)
+  if not run.thread_key then return enqueue(run) end
+  local active = active_run(run.thread_key)
+  if active and run.on_busy == 'reject' then return condemn(run, THREAD_BUSY) end
+  call('RPUSH', KEY.thread_runs .. run.thread_key, run.id)
+  if not active then
+    call('PERSIST', KEY.thread_log .. run.thread_key)
+    call('PERSIST', KEY.thread_base .. run.thread_key)
+    enqueue(run)
+  elseif run.on_busy == 'interrupt' then
+    condemn(active, INTERRUPTED)
+  end
+end
+
+local function answer_instead(job, active)
+  local asker, request = open_question(active.id)
+  if not asker then return false end
+  settle_request(asker, request, job.answer)
+  call('HSET', KEY.run .. job.id, 'alias', active.id, 'digest', job.digest or '')
+  call('PEXPIRE', KEY.run .. job.id, ALIAS_TTL)
+  if job.stock then
+    call('ZADD', KEY.queue .. job.queue, NEVER, job.id)
+    call('DEL', KEY.arq_job .. job.id)
+    append_word(load_run(active.id), 'aliases', job.queue .. ':' .. job.id)
+  end
+  return true
+end
+
+local COPIED = {'queue', 'agent', 'tenant', 'thread', 'thread_key', 'on_busy', 'preview', 'digest', 'parent', 'lineage', 'doubts'}
+
+local function create(job, payload)
+  local run = {id = job.id, v = FORMAT, status = 'queued', created = stamp()}
+  local fields = {'v', run.v, 'status', run.status, 'created', run.created}
+  local function set(name, value)
+    run[name] = value
+    fields[#fields + 1] = name
+    fields[#fields + 1] = value
+  end
+  for _, name in ipairs(COPIED) do
+    if job[name] then set(name, job[name]) end
+  end
+  if job.delay then set('due', now + job.delay) end
+  if job.expires then set('expires', (run.due or now) + job.expires) end
+  if job.prefix then set('seq', #job.prefix) end
+  call('HSET', KEY.run .. run.id, unpack(fields))
+
+  for seq, event in ipairs(job.prefix or {}) do call('XADD', KEY.events .. run.id, seq .. '-0', 'data', event) end
+  for _, index in ipairs(indexes_of(run.status, run.agent, run.tenant)) do
+    call('ZADD', KEY.index .. index, run.created, run.id)
+  end
+  if payload ~= '' then call('SET', KEY.arq_job .. run.id, payload) else call('DEL', KEY.arq_job .. run.id) end
+  return run
+end
+
+-- Returns an outcome and the id of the run that stands for the job. Admitting twice changes nothing.
+local function admit(job, payload)
+  local known = call('HMGET', KEY.run .. job.id, 'status', 'alias', 'digest')
+  if known[1] or known[2] then
+    if job.digest and known[3] ~= job.digest then return 'mismatch', job.id end
+    return 'accepted', known[2] or job.id
+  end
+
+  local active = not job.delay and active_run(job.thread_key)
+  if active then
+    if job.answer and answer_instead(job, active) then return 'accepted', active.id end
+    if job.on_busy == 'reject' and not job.stock then return 'busy', active.id end
+  end
+
+  local run = create(job, payload)
+  run.place = job.place
+  local aborted = job.stock and call('ZREM', KEY.arq_abort, job.id) == 1
+  if job.verdict or aborted then
+    set_timer(run, nil)
+    condemn(run, job.verdict or CANCELLED)
+  elseif run.due then
+    set_timer(run, run.due)
+  else
+    arrive(run)
+  end
+  return 'accepted', job.id
+end

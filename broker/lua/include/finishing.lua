@@ -1,0 +1,64 @@
+--include holding
+--include requests
+--include business_keys
+-- A run ends: its result goes out, and all that waited on it moves on.
+
+-- `s` is always true, since arq cannot read a failure as JSON. The result's own status tells.
+local function store_arq_result(run, id, queue, result, keep)
+  local created, started = digits(run.created / 1000), digits(run.started / 1000)
+  local head = '{"t":1,"f":"run_agent","a":[],"k":{},"s":true,"et":' .. created .. ',"st":' .. started
+    .. ',"ft":' .. digits(now) .. ',"q":"' .. KEY.queue .. queue .. '","id":' .. cjson.encode(id) .. ',"r":'
+  call('SET', KEY.arq_result .. id, head .. result .. '}', 'PX', keep)
+  call('ZREM', KEY.queue .. queue, id)
+end
+
+local function leave_thread(run, entry, compacted)
+  local line, log = KEY.thread_runs .. run.thread_key, KEY.thread_log .. run.thread_key
+  local base = KEY.thread_base .. run.thread_key
+  local led = leads_thread(run)
+  call('LREM', line, 1, run.id)
+  if not led then return end
+  if entry ~= '' then
+    local length = call('RPUSH', log, entry)
+    if compacted then call('SET', base, length - 1) end
+  end
+  local following = call('LINDEX', line, 0)
+  if following then
+    following = load_run(following)
+    if not following.verdict then enqueue(following) end
+  else
+    call('PEXPIRE', log, args.keep_threads)
+    call('PEXPIRE', base, args.keep_threads)
+  end
+end
+
+local function finish(run, exit, result, thread_entry)
+  let_go(run)
+  set_status(run, exit.status, 'owner', '', 'finished', now_us, 'reason', exit.reason or '',
+    'tokens', exit.tokens, 'cost', exit.cost or '')
+  call('XADD', KEY.results, '*', 'data', result)
+  store_arq_result(run, run.id, run.queue, result, exit.keep)
+  call('DEL', KEY.arq_job .. run.id)
+  call('PEXPIRE', KEY.run .. run.id, exit.keep)
+  call('PEXPIRE', KEY.events .. run.id, exit.keep)
+  call('ZADD', KEY.expiry, now + exit.keep, cjson.encode({run.id, run.status, run.agent or '', run.tenant}))
+
+  for alias in words(run.aliases) do
+    local queue, id = string.match(alias, '^([^:]*):(.*)$')
+    store_arq_result(run, id, queue, result, exit.keep)
+  end
+  for digest in words(run.keys) do settle_key(run.id, digest, 'skipped') end
+  if run.asked or run.mail then
+    for _, request in ipairs(call('ZRANGE', KEY.pending .. 'run:' .. run.id, 0, -1)) do
+      withdraw_request(run, request)
+    end
+    call('PEXPIRE', KEY.inbox .. run.id, exit.keep)
+  end
+  if run.thread_key then leave_thread(run, thread_entry, exit.compacted) end
+
+  local parent = run.parent and load_run(run.parent)
+  if parent and not parent.finished then
+    call('HSET', KEY.inbox .. parent.id, 'got:' .. run.id, result)
+    notify(parent)
+  end
+end

@@ -1,0 +1,70 @@
+-- The run hash.
+--   v queue agent tenant thread thread_key on_busy preview digest    what was submitted
+--   status created ready started finished                   where it stands; times in microseconds
+--   due expires       when a delayed run may start, and by when a run must; milliseconds
+--   lane              the lane that it is ready in, as agent:kind:tenant
+--   owner             the token of the claim that may write; `<holder>/<random>`
+--   seq               its last event
+--   mail              counts what reached it from outside: decisions, children's results, a verdict
+--   verdict           an ending imposed from outside, as JSON, for its next holder to carry out
+--   crashes takeover  holders that died since it last made progress; whether the latest did
+--   parent lineage doubts tokens_left cost_left             for sub-agents
+--   asked keys        whether it has asked for a person; the business keys that it has taken
+--   aliases           stock jobs that became answers to its questions, and so share its result
+--   alias             on such a job's own hash, which has nothing else: the run that it answered
+--   note reason tokens cost retried_as                      for listings
+
+-- A score that is never due. A stock client needs an unfinished job to stay in its queue.
+local NEVER = 99999999999999
+
+local function load_run(id)
+  local run = to_table(call('HGETALL', KEY.run .. id))
+  if not run.status then return nil end
+  run.id = id
+  return run
+end
+
+-- Takes names and values in turn. The empty string clears a field.
+local function save(run, ...)
+  local changes = {...}
+  for i = 1, #changes, 2 do
+    run[changes[i]] = changes[i + 1] ~= '' and changes[i + 1] or nil
+  end
+  call('HSET', KEY.run .. run.id, ...)
+end
+
+local function append_word(run, field, word)
+  save(run, field, (run[field] or '') .. word .. '\n')
+end
+
+local function words(list)
+  return string.gmatch(list or '', '[^\n]+')
+end
+
+local function set_status(run, status, ...)
+  if run.status ~= status then
+    call('ZREM', KEY.index .. 'status:' .. run.status, run.id)
+    call('ZADD', KEY.index .. 'status:' .. status, run.created, run.id)
+  end
+  save(run, 'status', status, ...)
+end
+
+local function set_timer(run, due)
+  call('ZADD', KEY.queue .. run.queue, due or NEVER, run.id)
+end
+
+local function holder_of(owner)
+  return string.match(owner, '^(.*)/')
+end
+
+local function indexes_of(status, agent, tenant)
+  local names = {'all', 'status:' .. status, 'agent:' .. (agent or '')}
+  if tenant then names[4] = 'tenant:' .. tenant end
+  return names
+end
+
+-- The run, if the tenant in `args` may see it.
+local function visible_run(id)
+  local run = load_run(id)
+  if run and (args.any_tenant or run.tenant == args.tenant) then return run end
+end

@@ -1,0 +1,15 @@
+-- Extends a worker's lease, which covers all its runs, and says what it serves.
+--
+-- args: worker, lease, queues, agents, info (JSON)
+-- returns: 1 if the lease was still there
+go_on_when_full()
+local fresh = call('ZADD', KEY.leases, now + args.lease, args.worker)
+call('HSET', KEY.workers, args.worker, args.info)
+for _, agent in ipairs(args.agents) do call('SADD', KEY.serves .. args.worker, agent) end
+for _, queue in ipairs(args.queues) do
+  call('HINCRBY', KEY.backlog, queue, 0)
+  call('ZREMRANGEBYSCORE', KEY.served .. queue, '-inf', now)
+  for _, agent in ipairs(args.agents) do call('ZADD', KEY.served .. queue, 'GT', now + args.lease, agent) end
+  call('PEXPIRE', KEY.served .. queue, 10 * args.lease)
+end
+return 1 - fresh

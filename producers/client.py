@@ -1,0 +1,266 @@
+"""The asynchronous client."""
+
+import os
+import secrets
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, Literal, Self, TypedDict, Unpack, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from runlane.broker import business_keys, keys, reading, steering
+from runlane.broker.admission import Admission, admit, in_batches
+from runlane.broker.groups import Consumer
+from runlane.broker.hub import Hub
+from runlane.broker.link import DEFAULT_URL, connect
+from runlane.producers.run import Run
+from runlane.producers.streams import Delivery, deliveries, trace_feed
+from runlane.schemas.base import explain
+from runlane.schemas.errors import (
+    ConflictError,
+    InvalidJobError,
+    NotFoundError,
+    OverloadedError,
+    RunlaneError,
+)
+from runlane.schemas.events import Event
+from runlane.schemas.job import Job, Limits, OnBusy, Submission
+from runlane.schemas.messages import Image, Text
+from runlane.schemas.people import InputRequest
+from runlane.schemas.result import BusinessKey, Result, RunPage, Status
+from runlane.schemas.thread import Thread, without_replaced
+
+Moment = datetime | timedelta | float
+"""A time, as a datetime or seconds since the epoch; or how long ago, as a timedelta."""
+
+_RETRIES = 4
+MAX_PAGE = 1000
+
+
+class SubmitOptions(TypedDict, total=False):
+    """`Submission` says what each one means."""
+
+    context: dict[str, Any] | BaseModel | None
+    thread: str | None
+    on_busy: OnBusy | None
+    tenant: str | None
+    metadata: dict[str, Any] | None
+    idempotency_key: str | None
+    limits: Limits | dict[str, Any] | None
+    stream: bool
+    queue: str
+    delay: float | timedelta | None
+    expires: float | timedelta | None
+    traceparent: str | None
+
+
+class Client:
+    """Submits, follows and steers runs. One client serves any number of tasks on one event loop.
+
+    It can do whatever its Redis password allows. To hold a caller to one tenant, use the gateway.
+    """
+
+    def __init__(self, url: str | None = None) -> None:
+        self._link = connect(url or os.environ.get("RUNLANE_REDIS") or DEFAULT_URL, retries=_RETRIES)
+        self._hub = Hub(self._link)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._hub.close()
+        await self._link.disconnect()
+
+    async def submit(
+        self,
+        agent: str,
+        input: str | Sequence[Text | Image | dict[str, str]],
+        **options: Unpack[SubmitOptions],
+    ) -> Run:
+        """Queue a run. If the message answers a question that its thread is waiting on, return the run that asked."""
+        admission = _prepare({"agent": agent, "input": input, **options})
+        [outcome] = await admit(self._link, [admission])
+        if isinstance(outcome, RunlaneError):
+            raise outcome
+        return self.get_run(outcome, tenant=options.get("tenant"))
+
+    async def submit_many(self, jobs: Iterable[Job | Mapping[str, Any]]) -> list[Run]:
+        """Queue many runs, in order. If one job is invalid, none is queued.
+
+        If some are refused, the first refusal is raised, and its `accepted` says which were queued.
+        """
+        admissions = [_prepare(job, f"Job {index}") for index, job in enumerate(jobs)]
+        runs: list[Run | None] = []
+        refusals: list[RunlaneError] = []
+        for batch in in_batches(admissions):
+            for admission, outcome in zip(batch, await admit(self._link, batch), strict=True):
+                if isinstance(outcome, RunlaneError):
+                    refusals.append(outcome)
+                    runs.append(None)
+                else:
+                    runs.append(self.get_run(outcome, tenant=admission.header.get("tenant")))
+            if any(isinstance(refusal, OverloadedError) for refusal in refusals):
+                break
+        if refusals:
+            refusals[0].accepted = runs + [None] * (len(admissions) - len(runs))
+            raise refusals[0]
+        return [run for run in runs if run]
+
+    def get_run(self, run_id: str, *, tenant: str | None = None) -> Run:
+        """A handle on a run. Name its tenant if it has one."""
+        return Run(self._link, self._hub, run_id, tenant)
+
+    async def find_run(self, run_id: str) -> Run:
+        """A handle on a run of any tenant, for operators."""
+        info, _ = await reading.describe(self._link, run_id, None, any_tenant=True)
+        return self.get_run(info.id, tenant=info.tenant)
+
+    async def runs(
+        self,
+        *,
+        status: Status | None = None,
+        agent: str | None = None,
+        tenant: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        cursor: str | None = None,
+        limit: int = 50,
+    ) -> RunPage:
+        """List runs, newest first. `since` and `until` go by the time of submission. No tenant means all."""
+        if status not in (None, *get_args(Status)):
+            raise ValueError(f"status must be one of {', '.join(get_args(Status))}.")
+        if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 20):
+            raise ValueError("cursor must be the `cursor` of an earlier page.")
+        return await reading.list_runs(
+            self._link,
+            status=status,
+            agent=agent,
+            tenant=tenant,
+            since=_epoch(since),
+            until=_epoch(until),
+            cursor=cursor,
+            limit=_page_size(limit),
+        )
+
+    async def retry_many(
+        self,
+        *,
+        status: Literal["failed", "escalated"] = "failed",
+        agent: str | None = None,
+        tenant: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> list[Run]:
+        """Retry every run that matches, oldest first. Those already retried, or that cannot be, are passed over."""
+        matching, cursor = [], None
+        while True:
+            page = await self.runs(
+                status=status,
+                agent=agent,
+                tenant=tenant,
+                since=since,
+                until=until,
+                cursor=cursor,
+                limit=MAX_PAGE,
+            )
+            matching += [run for run in page.runs if not run.retried_as]
+            if not (cursor := page.cursor):
+                break
+        retries = []
+        for info in reversed(matching):
+            with suppress(ConflictError, NotFoundError):
+                retries.append(await self.get_run(info.id, tenant=info.tenant).retry())
+        return retries
+
+    async def pending(
+        self, *, tenant: str | None = None, offset: int = 0, limit: int = 100
+    ) -> list[InputRequest]:
+        """Requests that await a person, the soonest to expire first. No tenant means all."""
+        scope = "all" if tenant is None else f"tenant:{tenant}"
+        return await reading.pending(self._link, scope, max(offset, 0), _page_size(limit))
+
+    async def find_request(self, request_id: str) -> InputRequest:
+        """A request of any tenant, open or decided. It names the run to decide it through."""
+        if request := await reading.read_request(self._link, request_id):
+            return request
+        raise NotFoundError(f"There is no request {request_id!r}.")
+
+    def results(
+        self,
+        group: str,
+        *,
+        consumer: str | None = None,
+        from_start: bool = True,
+        reclaim_after: float = 60.0,
+        batch: int = 1,
+    ) -> AsyncGenerator[Delivery[Result], None]:
+        """Every result, at least once, shared among the consumers of `group`.
+
+        A new group begins with the oldest result still kept, unless `from_start` is off. What a consumer leaves
+        unacknowledged goes to another after `reclaim_after` seconds, or back to it at once if it returns under
+        the same name. `batch` results are fetched at a time.
+        """
+        reader = Consumer(self._link, keys.RESULTS, group, consumer or secrets.token_hex(8))
+        parse = Result.model_validate_json
+        return deliveries(
+            reader, self._hub, parse, from_start=from_start, reclaim_after=reclaim_after, batch=batch
+        )
+
+    def traces(self, after: str | None = None, *, tenant: str | None = None) -> AsyncGenerator[Event, None]:
+        """The events of all runs, for ever: from the oldest kept, after an event's `cursor`, or from now with `"$"`.
+
+        Large payloads are clipped and deltas left out. An event of type `gap` stands for any that were trimmed.
+        """
+        return trace_feed(self._link, self._hub, after, tenant)
+
+    async def get_thread(self, thread: str, *, tenant: str | None = None) -> Thread:
+        active, log = await reading.read_thread(self._link, keys.thread_key(tenant, thread), whole=True)
+        if not (active or log):
+            raise steering.no_such_thread(thread)
+        return Thread(
+            id=thread,
+            tenant=tenant,
+            messages=[message for entry in without_replaced(log) for message in entry.messages],
+            state=log[-1].state if log else {},
+            runs=[entry.run_id for entry in log],
+            active=active,
+        )
+
+    async def delete_thread(self, thread: str, *, tenant: str | None = None) -> None:
+        """Forget a conversation. Its runs' own journals expire, or are deleted, by themselves."""
+        await steering.delete_thread(self._link, thread, tenant)
+
+    async def unknown_keys(self, *, offset: int = 0, limit: int = 100) -> list[BusinessKey]:
+        """Business keys whose outcome is unknown, oldest first."""
+        return await business_keys.unknown_keys(self._link, max(offset, 0), _page_size(limit))
+
+    async def release_key(
+        self, tool: str, key: str, *, tenant: str | None = None, done: bool = False
+    ) -> None:
+        """Say that the action did not happen, so that it may run again; or, with `done`, that it did."""
+        await business_keys.release_key(self._link, tenant, tool, key, done)
+
+
+def _prepare(job: Job | Mapping[str, Any], label: str = "The job") -> Admission:
+    try:
+        return Admission.submitted(
+            job if isinstance(job, Submission) else Submission.model_validate(dict(job))
+        )
+    except ValidationError as error:
+        raise InvalidJobError(f"{label} is malformed: {explain(error)}") from None
+
+
+def _epoch(moment: Moment | None) -> float | None:
+    if isinstance(moment, timedelta):
+        return datetime.now().timestamp() - moment.total_seconds()
+    return moment.timestamp() if isinstance(moment, datetime) else moment
+
+
+def _page_size(limit: int) -> int:
+    if not 1 <= limit <= MAX_PAGE:
+        raise ValueError(f"limit must be from 1 to {MAX_PAGE}.")
+    return limit

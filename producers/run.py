@@ -1,0 +1,138 @@
+"""A handle on one run."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from runlane.broker import keys, reading, steering
+from runlane.broker.hub import Hub
+from runlane.broker.link import Link
+from runlane.schemas.base import MAX_JOB_BYTES, explain
+from runlane.schemas.errors import InvalidJobError
+from runlane.schemas.events import Event
+from runlane.schemas.people import Decision, InputRequest, RequestKind
+from runlane.schemas.result import FINAL_STATUSES, Result, RunInfo
+
+T = TypeVar("T")
+
+
+class Run:
+    """Holds only an id and a tenant. Every method raises `NotFoundError` if they name no run."""
+
+    __slots__ = ("_hub", "_link", "id", "tenant")
+
+    def __init__(self, link: Link, hub: Hub, run_id: str, tenant: str | None) -> None:
+        self._link = link
+        self._hub = hub
+        self.id = run_id
+        self.tenant = tenant
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    async def info(self) -> RunInfo:
+        """How the run stands now."""
+        info, _ = await reading.describe(self._link, self.id, self.tenant)
+        return info
+
+    async def wait(self, timeout: float | None = None) -> RunInfo:
+        """Wait until the run ends or needs a person. A timeout raises `TimeoutError` and cancels nothing."""
+
+        async def settled() -> RunInfo | None:
+            info, requests = await reading.describe(self._link, self.id, self.tenant)
+            return info if info.status in FINAL_STATUSES or (requests and info.status == "waiting") else None
+
+        return await self._until(settled, timeout)
+
+    async def result(self, timeout: float | None = None) -> Result:
+        """Wait until the run ends. A timeout raises `TimeoutError` and cancels nothing."""
+        return await self._until(partial(reading.read_result, self._link, self.id, self.tenant), timeout)
+
+    async def events(self, after: int | str | None = None) -> AsyncGenerator[Event, None]:
+        """Each event once and in order, from the start or after an event's `cursor`, until the run ends."""
+        position = _seq(after)
+        with self._hub.watch(keys.EVENTS + self.id) as watch:
+            while True:
+                read = partial(reading.read_page, self._link, self.id, self.tenant, position)
+                page = await watch.read(read, share=(self.tenant, position))
+                for event in page.events:
+                    yield event
+                if page.final:
+                    return
+                position = page.after
+                if len(page.events) < reading.PAGE:
+                    await watch.wait()
+
+    async def history(self) -> list[Event]:
+        """The events so far, without waiting for more."""
+        return await reading.read_journal(self._link, self.id, self.tenant)
+
+    async def pending(self) -> list[InputRequest]:
+        """What the run and its sub-agents are waiting for a person to decide."""
+        _, requests = await reading.describe(self._link, self.id, self.tenant)
+        return await reading.pending(self._link, f"run:{self.id}", 0, -1) if requests else []
+
+    async def approve(
+        self, request_id: str, *, by: str | None = None, arguments: dict[str, Any] | None = None
+    ) -> None:
+        """Let a call through, as staff. `arguments` are laid over the call's own, and validated again."""
+        await self._decide(request_id, ("approval",), verdict="approved", by=by, arguments=arguments)
+
+    async def confirm(self, request_id: str, *, by: str | None = None) -> None:
+        """Let a call through, as the end user. This never settles a staff approval."""
+        await self._decide(request_id, ("confirmation",), verdict="confirmed", by=by)
+
+    async def reject(self, request_id: str, reason: str | None = None, *, by: str | None = None) -> None:
+        """Refuse a call, or decline to answer a question. The model is told the reason."""
+        kinds: tuple[RequestKind, ...] = ("approval", "confirmation", "question")
+        await self._decide(request_id, kinds, verdict="rejected", by=by, text=reason)
+
+    async def answer(self, request_id: str, text: str, *, by: str | None = None) -> None:
+        await self._decide(request_id, ("question",), verdict="answered", by=by, text=text)
+
+    async def cancel(self, reason: str | None = None) -> bool:
+        """Stop the run and its sub-agents, in any state. Return False if it had ended already."""
+        return await steering.cancel(self._link, self.id, self.tenant, reason and reason[:2000])
+
+    async def retry(self) -> "Run":
+        """Start a new run from the last good step of this failed or escalated one. Asking again gives the same run."""
+        return Run(self._link, self._hub, await steering.retry(self._link, self.id, self.tenant), self.tenant)
+
+    async def delete(self) -> None:
+        """Delete the finished run's journal and result now."""
+        await steering.delete_run(self._link, self.id, self.tenant)
+
+    async def _decide(self, request_id: str, kinds: tuple[RequestKind, ...], **fields: Any) -> None:
+        try:
+            decision = Decision(**fields)
+            size = len(decision.model_dump_json())
+        except ValueError as error:
+            problem = explain(error) if isinstance(error, ValidationError) else error
+            raise InvalidJobError(f"The decision is malformed: {problem}") from None
+        if size > MAX_JOB_BYTES:
+            raise InvalidJobError(f"The decision is over the limit of {MAX_JOB_BYTES:,} bytes.")
+        await steering.decide(self._link, self.id, self.tenant, request_id, decision, kinds)
+
+    async def _until(self, look: Callable[[], Awaitable[T | None]], timeout: float | None) -> T:
+        with self._hub.watch(keys.SETTLED + self.id) as watch:
+            found = await look()
+            try:
+                async with asyncio.timeout(timeout):
+                    while found is None:
+                        await watch.wait()
+                        found = await watch.read(look)
+            except TimeoutError:
+                raise TimeoutError(f"Run {self.id} is still going after {timeout:g} s.") from None
+        return found
+
+
+def _seq(cursor: int | str | None) -> int:
+    digits = str(cursor or 0).removesuffix("-0")
+    if not (digits.isascii() and digits.isdigit() and len(digits) < 16):
+        raise ValueError(
+            f"{digits[:50]!r} is not a cursor of a run. Use the `cursor` or `seq` of one of its events."
+        )
+    return int(digits)

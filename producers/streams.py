@@ -1,0 +1,91 @@
+"""Readers of the streams that all runs share."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from time import monotonic
+from typing import Generic, TypeVar
+
+from runlane.broker import keys, reading
+from runlane.broker.groups import Consumer, Entries
+from runlane.broker.hub import Hub
+from runlane.broker.link import Link
+from runlane.schemas.events import Event, Gap
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery(Generic[T]):
+    """One entry of a consumer group. It is delivered again unless acknowledged."""
+
+    id: str
+    """The same on every delivery of this entry."""
+    result: T
+    _consumer: Consumer = field(repr=False)
+
+    async def ack(self) -> None:
+        await self._consumer.acknowledge(self.id)
+
+
+async def deliveries(
+    consumer: Consumer,
+    hub: Hub,
+    parse: Callable[[bytes], T],
+    *,
+    from_start: bool,
+    reclaim_after: float,
+    batch: int,
+) -> AsyncGenerator[Delivery[T], None]:
+    await consumer.join(from_start)
+    async for entries in _entries(consumer, hub, reclaim_after, batch):
+        for entry_id, data in entries:
+            yield Delivery(entry_id, parse(data), consumer)
+
+
+async def _entries(
+    consumer: Consumer, hub: Hub, reclaim_after: float, batch: int
+) -> AsyncGenerator[Entries, None]:
+    """First what this consumer left unacknowledged; then what others did, and what is new, in turn."""
+    own = "0"
+    while entries := await consumer.read(batch, own):
+        own = entries[-1][0]
+        yield entries
+
+    next_reclaim = 0.0
+    with hub.watch(consumer.stream) as watch:
+        while True:
+            if monotonic() >= next_reclaim:
+                if abandoned := await watch.read(partial(consumer.reclaim, batch, reclaim_after)):
+                    yield abandoned
+                else:
+                    next_reclaim = monotonic() + max(reclaim_after / 4, 0.01)
+            if entries := await watch.read(partial(consumer.read, batch)):
+                yield entries
+            else:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(next_reclaim - monotonic()):
+                        await watch.wait()
+
+
+async def trace_feed(
+    link: Link, hub: Hub, after: str | None, tenant: str | None
+) -> AsyncGenerator[Event, None]:
+    if after in (None, "0", "$"):
+        first, last = await reading.feed_bounds(link)
+        position = last if after == "$" else first - 1
+    else:
+        position = reading.feed_number(str(after))
+    with hub.watch(keys.TRACES) as watch:
+        while True:
+            page = await watch.read(partial(reading.read_feed, link, position), share=(position,))
+            position = page.after
+            for event in page.events:
+                if tenant is None or event.tenant == tenant:
+                    yield event
+                elif isinstance(event, Gap):
+                    yield event.model_copy(update={"missed": None})  # the count is of all tenants' events
+            if len(page.events) < reading.PAGE and not (page.events and isinstance(page.events[0], Gap)):
+                await watch.wait()

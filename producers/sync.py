@@ -1,0 +1,197 @@
+"""The blocking client: the asynchronous one, on an event loop in a background thread."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+import uvloop
+
+from runlane.producers.client import Client
+from runlane.producers.run import Run
+from runlane.producers.streams import Delivery
+from runlane.schemas.errors import RunlaneError
+from runlane.schemas.result import Result
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Portal:
+    """An event loop and its client. Neither survives a fork, so each process makes its own."""
+
+    def __init__(self, url: str | None) -> None:
+        self.pid = os.getpid()
+        self.client = Client(url)
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="runlane-client", daemon=True)
+        self._thread.start()
+
+    def call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # on Ctrl-C
+
+    def iterate(self, items: AsyncGenerator[T, None]) -> Iterator[T]:
+        # The loop closes `items` when it is dropped, which is the only safe way at interpreter exit.
+        while (item := self.call(_next(items))) is not None:
+            yield item
+
+    def close(self) -> None:
+        self.call(self._wind_down())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _wind_down(self) -> None:
+        await self.client.close()
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+        await self._loop.shutdown_asyncgens()
+
+
+async def _next(items: AsyncGenerator[T, None]) -> T | None:
+    return await anext(items, None)
+
+
+class _Facade:
+    """Stands for an asynchronous object of a `SyncClient`."""
+
+    _client: "SyncClient"
+
+    def _target(self) -> Any:
+        raise NotImplementedError
+
+    def _wrap(self, value: Any) -> Any:
+        if isinstance(value, Run):
+            return SyncRun(self._client, value.id, value.tenant)
+        if isinstance(value, Delivery):
+            return SyncDelivery(self._client, value)
+        return [self._wrap(item) for item in value] if isinstance(value, list) else value
+
+
+def _blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    @wraps(method)
+    def call(self: _Facade, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        try:
+            return self._wrap(self._client._portal().call(method(self._target(), *args, **kwargs)))
+        except RunlaneError as error:
+            error.accepted = self._wrap(error.accepted)
+            raise
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[Any, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate[Any, P], Iterator[T]]:
+    @wraps(method)
+    def call(self: _Facade, /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Any]:
+        return map(self._wrap, self._client._portal().iterate(method(self._target(), *args, **kwargs)))
+
+    return call
+
+
+def _giving(_: type[T], method: Callable[Concatenate[Any, P], Any]) -> Callable[Concatenate[Any, P], T]:
+    """State the type that `_wrap` turns a method's result into."""
+    return method
+
+
+class SyncDelivery(_Facade, Generic[T]):
+    def __init__(self, client: "SyncClient", delivery: Delivery[T]) -> None:
+        self._client = client
+        self._delivery = delivery
+        self.id = delivery.id
+        self.result = delivery.result
+
+    def _target(self) -> Delivery[T]:
+        return self._delivery
+
+    ack = _blocking(Delivery.ack)
+
+
+class SyncRun(_Facade):
+    """`Run`, with blocking methods."""
+
+    def __init__(self, client: "SyncClient", run_id: str, tenant: str | None) -> None:
+        self._client = client
+        self.id = run_id
+        self.tenant = tenant
+
+    def __repr__(self) -> str:
+        return f"SyncRun({self.id!r})"
+
+    def _target(self) -> Run:
+        return self._client._target().get_run(self.id, tenant=self.tenant)
+
+    info = _blocking(Run.info)
+    wait = _blocking(Run.wait)
+    result = _blocking(Run.result)
+    events = _iterating(Run.events)
+    history = _blocking(Run.history)
+    pending = _blocking(Run.pending)
+    approve = _blocking(Run.approve)
+    confirm = _blocking(Run.confirm)
+    reject = _blocking(Run.reject)
+    answer = _blocking(Run.answer)
+    cancel = _blocking(Run.cancel)
+    delete = _blocking(Run.delete)
+
+    @wraps(Run.retry, assigned=("__doc__",))
+    def retry(self) -> "SyncRun":
+        return SyncRun(self._client, _blocking(Run.retry)(self).id, self.tenant)
+
+
+class SyncClient(_Facade):
+    """`Client`, with blocking methods. Threads may share one, and it may be made before a fork."""
+
+    def __init__(self, url: str | None = None) -> None:
+        self._client = self
+        self._url = url
+        self._lock = threading.Lock()
+        self._open: _Portal | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        portal, self._open = self._open, None
+        if portal and portal.pid == os.getpid():
+            portal.close()
+
+    def _portal(self) -> _Portal:
+        with self._lock:
+            if not self._open or self._open.pid != os.getpid():
+                self._open = _Portal(self._url)
+            return self._open
+
+    def _target(self) -> Client:
+        return self._portal().client
+
+    def get_run(self, run_id: str, *, tenant: str | None = None) -> SyncRun:
+        return SyncRun(self, run_id, tenant)
+
+    submit = _giving(SyncRun, _blocking(Client.submit))
+    submit_many = _giving(list[SyncRun], _blocking(Client.submit_many))
+    find_run = _giving(SyncRun, _blocking(Client.find_run))
+    runs = _blocking(Client.runs)
+    retry_many = _giving(list[SyncRun], _blocking(Client.retry_many))
+    pending = _blocking(Client.pending)
+    find_request = _blocking(Client.find_request)
+    results = _giving(Iterator[SyncDelivery[Result]], _iterating(Client.results))
+    traces = _iterating(Client.traces)
+    get_thread = _blocking(Client.get_thread)
+    delete_thread = _blocking(Client.delete_thread)
+    unknown_keys = _blocking(Client.unknown_keys)
+    release_key = _blocking(Client.release_key)

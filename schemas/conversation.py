@@ -1,0 +1,87 @@
+"""The messages that the model sees. They only grow, except when compacted."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic_core import to_json
+
+from runlane.schemas.calls import Call
+from runlane.schemas.clipping import clip, clip_together
+from runlane.schemas.events import ContextCompacted
+from runlane.schemas.messages import Content, Message, ToolMessage, UserMessage
+from runlane.schemas.thread import Memory
+
+CLEARED = "[This old result was cleared to save room.]"
+_SHOWN_STATE_CHARS = 4000
+
+
+class Conversation:
+    __slots__ = ("_task", "added", "compacted", "edited", "measured", "messages", "prompt_tokens", "setup")
+
+    def __init__(self, memory: Memory) -> None:
+        self.messages = memory.messages
+        self.added: list[Message] = []
+        """This run's messages, untouched by compaction."""
+        self.compacted = False
+        self.edited = memory.edited
+        self.setup = memory.setup
+        self.prompt_tokens = 0
+        """The provider's count for the first `measured` messages."""
+        self.measured = 0
+        self._task: UserMessage | None = None
+
+    def add(self, message: Message) -> None:
+        self.messages.append(message)
+        self.added.append(message)
+
+    def add_task(self, content: Content) -> None:
+        self._task = UserMessage(content)
+        self.add(self._task)
+
+    def add_results(self, calls: Sequence[Call], limit: int | None, note: str) -> None:
+        """Add a whole turn's results in the model's order, with `note` after the last."""
+        results = [call.finished for call in calls if call.finished]
+        contents: Sequence[str] = [result.content for result in results]
+        if limit:
+            contents = clip_together(contents, limit)
+        for call, result, content in zip(calls, results, contents, strict=True):
+            if call.edited:
+                content = f"[A person changed the arguments to {to_json(call.arguments).decode()}]\n{content}"
+            if result.notice:
+                content += f"\n[{result.notice}]"
+            if call is calls[-1]:
+                content += note
+            self.add(
+                ToolMessage(call.provider_id, call.tool, content, result.outcome not in ("ok", "duplicate"))
+            )
+        for call in calls:
+            if call.decision and call.decision.images:
+                self.add(UserMessage(list(call.decision.images)))
+
+    def compact(self, event: ContextCompacted, store: dict[str, Any]) -> None:
+        cut = max(len(self.messages) - event.intact, 0)
+        old, intact = self.messages[:cut], self.messages[cut:]
+        if event.summary is None:
+            kept = without_results(old)
+        else:
+            kept = [UserMessage(f"[Summary of the conversation so far]\n{event.summary}")]
+            kept += [message for message in old if message is self._task]
+        self.messages = kept + intact
+        if store:
+            self.messages.append(UserMessage(show_state(store).strip()))
+        self.compacted = self.edited = True
+        self.prompt_tokens = self.measured = 0
+
+
+def without_results(messages: Sequence[Message]) -> list[Message]:
+    return [
+        replace(message, content=CLEARED)
+        if isinstance(message, ToolMessage) and len(message.content) > len(CLEARED)
+        else message
+        for message in messages
+    ]
+
+
+def show_state(store: dict[str, Any]) -> str:
+    return f"\n[Saved state: {clip(to_json(store).decode(), _SHOWN_STATE_CHARS)}]"

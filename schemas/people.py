@@ -1,0 +1,46 @@
+"""What a run asks of a person, and what the person replies."""
+
+from typing import Any, Literal
+
+from runlane.schemas.base import Stored
+from runlane.schemas.job import JsonObject
+from runlane.schemas.messages import Image
+
+RequestKind = Literal["approval", "confirmation", "question"]
+"""Staff give approvals. The end user gives confirmations and answers questions."""
+
+Verdict = Literal["approved", "confirmed", "answered", "rejected", "expired"]
+
+
+class InputRequest(Stored):
+    id: str
+    run_id: str
+    """The run that waits, which may be a sub-agent of the run that lists this request."""
+    tenant: str | None = None
+    agent: str
+    kind: RequestKind
+    tool: str
+    arguments: dict[str, Any]
+    """For a question, `{"question": ...}`."""
+    at: float
+    expires_at: float
+
+
+class Decision(Stored):
+    verdict: Verdict
+    by: str | None = None
+    arguments: JsonObject | None = None
+    """The approver's edits, laid over the request's arguments."""
+    text: str | None = None
+    """The answer, or the reason for a rejection."""
+    images: list[Image] | None = None
+    """Sent along with an answer."""
+
+
+def request_id(run_id: str, call: str, number: int) -> str:
+    """`number` counts the call's requests, so that a late reply to one cannot settle the next."""
+    return f"{run_id}.{call}-{number}"
+
+
+def run_of_request(request_id: str) -> str:
+    return request_id.rpartition(".")[0]

@@ -1,0 +1,103 @@
+"""How a run stands, and how it ended."""
+
+from typing import Any, Literal, get_args
+
+from pydantic import Field
+
+from runlane.schemas.base import FORMAT, Stored
+from runlane.schemas.messages import Usage
+
+FinalStatus = Literal["completed", "escalated", "failed", "cancelled"]
+Status = Literal["queued", "running", "waiting", FinalStatus]
+FINAL_STATUSES: frozenset[str] = frozenset(get_args(FinalStatus))
+
+Reason = Literal[
+    "steps", "tokens", "cost", "time", "repeats", "refusal", "expired", "unknown_outcome", "requested"
+]
+EffectKind = Literal["read", "idempotent", "once"]
+Outcome = Literal["ok", "error", "unknown", "duplicate", "refused", "skipped"]
+"""How a tool call ended.
+
+- `ok`: it ran and returned.
+- `error`: it ran and failed, with no side effect.
+- `unknown`: it started, and its side effect may or may not have happened.
+- `duplicate`: it did not run, because its business key was already done.
+- `refused`: it did not run, because it was invalid, not allowed or rejected.
+- `skipped`: it got no result, because the run ended or its request expired.
+"""
+
+
+class Effect(Stored):
+    """A call to a tool that is not `read`."""
+
+    call: str
+    tool: str
+    arguments: dict[str, Any] | str
+    effect: EffectKind
+    outcome: Outcome
+    key: str | None = None
+    """The business key, where the tool has one."""
+    idempotency_key: str | None = None
+    fingerprint: str | None = None
+    """Equal for identical calls."""
+
+
+class Result(Stored):
+    run_id: str
+    agent: str
+    tenant: str | None = None
+    thread: str | None = None
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    parent: str | None = None
+    """The run that started this one as a sub-agent."""
+    status: FinalStatus
+    reason: Reason | None = None
+    """Why a person must take over. Set only when escalated."""
+    output: Any = None
+    """The answer, as text or as the agent's typed output. None unless completed."""
+    message: str = ""
+    """Words for the end user."""
+    error: str | None = None
+    """What went wrong, in words for whoever takes over."""
+    usage: Usage = Field(default_factory=Usage)
+    effects: list[Effect] = Field(default_factory=list)
+    v: int = FORMAT
+
+
+class RunInfo(Stored):
+    """A run at a glance. Times are seconds since the epoch, by Redis's clock."""
+
+    id: str
+    agent: str
+    queue: str
+    status: Status
+    tenant: str | None = None
+    thread: str | None = None
+    parent: str | None = None
+    preview: str = ""
+    """The start of the input."""
+    note: str | None = None
+    """Why a queued or waiting run is not running, in words."""
+    reason: Reason | None = None
+    tokens: int | None = None
+    cost: float | None = None
+    retried_as: str | None = None
+    created_at: float
+    started_at: float | None = None
+    finished_at: float | None = None
+
+
+class RunPage(Stored):
+    runs: list[RunInfo]
+    cursor: str | None = None
+    """Pass this to get older runs. None on the last page."""
+
+
+class BusinessKey(Stored):
+    """A business action whose outcome is unknown. It blocks that action until an operator releases it."""
+
+    tool: str
+    key: str
+    tenant: str | None = None
+    run_id: str
+    since: float

@@ -1,0 +1,206 @@
+"""A run's state: a pure fold over its events."""
+
+from collections.abc import Callable
+from typing import Any
+
+from runlane.schemas import events
+from runlane.schemas.calls import Call
+from runlane.schemas.conversation import Conversation, show_state
+from runlane.schemas.job import Limits
+from runlane.schemas.messages import AssistantMessage, Usage, UserMessage
+from runlane.schemas.result import Effect
+from runlane.schemas.thread import Memory
+
+_REPEAT_WARNING = (
+    "\n[You have made this call before and its result has not changed. "
+    "Do something different or answer now, or the task will be handed to a person.]"
+)
+
+
+class RunState:
+    """Applying the same events gives the same state, whether they are happening or being replayed."""
+
+    def __init__(self, limits: Limits, memory: Memory) -> None:
+        self.limits = limits
+        self.conversation = Conversation(memory)
+        self.store = memory.state
+        self.doubts = memory.doubts
+        self.agent = memory.agent
+        """The agent that the conversation was handed to, if any."""
+        self.step = 0
+        self.calls: dict[str, Call] = {}
+        """The turn in progress, or all of a workflow's steps."""
+        self.effects: list[Effect] = []
+        self.retry_of: str | None = None
+        self._unanswered = 0
+        self._store_changed = False
+        self._last_at = 0.0
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.steps_used = 0
+        self.usages: list[Usage] = []
+        self.tokens = 0
+        self.cost = 0.0
+        self.worked = 0.0
+        self.repeats = 0
+        self.attempts = 0
+        self.failures: list[events.ModelRetried] = []
+        """Since the last reply."""
+        self.answer: events.ModelReplied | None = None
+        self.rejected_answers = 0
+        self.escalation: str | None = None
+        self.expired: str | None = None
+        """The tool whose request expired in the latest turn."""
+        self._last_results: dict[str, int] = {}
+
+    def open_calls(self) -> list[Call]:
+        return [call for call in self.calls.values() if call.finished is None]
+
+    def apply(self, event: events.Event) -> None:
+        if event.type not in ("run.started", "run.resumed"):
+            self.worked += event.at - self._last_at
+        self._last_at = event.at
+        if fold := _FOLDS.get(event.type):
+            fold(self, event)
+
+    def _run_started(self, event: events.RunStarted) -> None:
+        self.conversation.add_task(event.job.input)
+
+    def _run_retried(self, event: events.RunRetried) -> None:
+        self.retry_of = event.retry_of
+        self._start_afresh()
+
+    def _run_throttled(self, event: events.RunThrottled) -> None:
+        self.worked -= event.seconds
+
+    def _model_requested(self, event: events.ModelRequested) -> None:
+        self.attempts = event.attempt
+
+    def _model_retried(self, event: events.ModelRetried) -> None:
+        self.failures.append(event)
+
+    def _model_replied(self, event: events.ModelReplied) -> None:
+        self.step = event.step
+        self.steps_used += 1
+        self.attempts, self.failures, self.expired = 0, [], None
+        self._spend(event.usage)
+
+        conversation = self.conversation
+        if event.usage.input_tokens:
+            conversation.prompt_tokens = event.usage.input_tokens
+            conversation.measured = len(conversation.messages)
+        if event.setup:
+            conversation.edited |= conversation.setup not in (None, event.setup)
+            conversation.setup = event.setup
+        conversation.add(AssistantMessage(event.text, event.tool_calls, event.native))
+
+        for position, asked in enumerate(event.tool_calls):
+            key = f"{event.step}-{position}"
+            self.calls[key] = Call(key, asked.name, asked.arguments, asked.id)
+        self._unanswered = len(event.tool_calls)
+        if not event.tool_calls and event.stop != "paused":
+            self.answer = event
+
+    def _answer_rejected(self, event: events.AnswerRejected) -> None:
+        self.answer = None
+        self.rejected_answers += 1
+        self.conversation.add(UserMessage(event.message))
+
+    def _step_requested(self, event: events.StepRequested) -> None:
+        self.calls[event.call] = Call(event.call, event.tool, event.arguments, asked=event.arguments)
+        self.steps_used += 1
+
+    def _input_requested(self, event: events.InputRequested) -> None:
+        call = self.calls[event.call]
+        call.request, call.decision = event, None
+        call.requests += 1
+
+    def _input_received(self, event: events.InputReceived) -> None:
+        call = self.calls[event.call]
+        call.receive(event)
+        if event.verdict == "expired":
+            self.expired = call.tool
+
+    def _tool_started(self, event: events.ToolStarted) -> None:
+        self.calls[event.call].started = event
+
+    def _tool_finished(self, event: events.ToolFinished) -> None:
+        call = self.calls[event.call]
+        call.finished = event
+        if event.effect not in (None, "read"):
+            self._note_effect(call.as_effect(event.effect, event.outcome))
+        for effect in event.effects or ():
+            self._note_effect(effect)
+        if event.usage:
+            self._spend(event.usage)
+        if event.state or event.state_removed:
+            kept = {
+                name: value for name, value in self.store.items() if name not in (event.state_removed or ())
+            }
+            self.store, self._store_changed = kept | (event.state or {}), True
+        self.escalation = event.escalation or self.escalation
+        if self._unanswered:
+            self._unanswered -= 1
+            if not self._unanswered:
+                self._end_turn()
+
+    def _context_compacted(self, event: events.ContextCompacted) -> None:
+        self.conversation.compact(event, self.store)
+        if event.usage:
+            self._spend(event.usage)
+
+    def _spend(self, usage: Usage) -> None:
+        self.usages.append(usage)
+        self.tokens += usage.input_tokens + usage.output_tokens
+        self.cost += usage.cost or 0.0
+
+    def _note_effect(self, effect: Effect) -> None:
+        self.effects.append(effect)
+        if not (effect.fingerprint and effect.idempotency_key):
+            return
+        if effect.outcome == "unknown":
+            self.doubts[effect.fingerprint] = effect.idempotency_key
+        elif (
+            effect.outcome != "error"
+            and self.doubts.pop(effect.fingerprint, None)
+            and effect.effect != "once"
+        ):
+            # Both calls had one idempotency key, so the action has now happened, and only once.
+            for index, earlier in enumerate(self.effects):
+                if earlier.outcome == "unknown" and earlier.idempotency_key == effect.idempotency_key:
+                    self.effects[index] = earlier.model_copy(update={"outcome": "ok"})
+
+    def _end_turn(self) -> None:
+        calls = list(self.calls.values())
+        self.calls = {}
+        for call in calls:
+            self.agent = (call.finished and call.finished.handoff) or self.agent
+        results = {
+            f"{call.tool}{call.arguments}": hash(call.finished and call.finished.content) for call in calls
+        }
+        self.repeats = self.repeats + 1 if results.items() <= self._last_results.items() else 0
+        self._last_results |= results
+
+        note = show_state(self.store) if self._store_changed else ""
+        self._store_changed = False
+        if self.repeats and self.repeats + 1 == self.limits.repeats:
+            note += _REPEAT_WARNING
+        self.conversation.add_results(calls, self.limits.turn_chars, note)
+
+
+_FOLDS: dict[str, Callable[[RunState, Any], None]] = {
+    "run.started": RunState._run_started,
+    "run.retried": RunState._run_retried,
+    "run.throttled": RunState._run_throttled,
+    "model.requested": RunState._model_requested,
+    "model.retried": RunState._model_retried,
+    "model.replied": RunState._model_replied,
+    "answer.rejected": RunState._answer_rejected,
+    "step.requested": RunState._step_requested,
+    "input.requested": RunState._input_requested,
+    "input.received": RunState._input_received,
+    "tool.started": RunState._tool_started,
+    "tool.finished": RunState._tool_finished,
+    "context.compacted": RunState._context_compacted,
+}

@@ -1,0 +1,75 @@
+"""A conversation that outlives its runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from runlane.schemas.base import FORMAT, Stored
+from runlane.schemas.messages import Message
+from runlane.schemas.result import FinalStatus
+
+
+class ThreadEntry(Stored):
+    """What one finished run leaves in its thread's log."""
+
+    v: int = FORMAT
+    run_id: str
+    agent: str
+    """The agent that had the conversation at the end."""
+    status: FinalStatus
+    at: float
+    messages: list[Message]
+    """What this run added to the conversation."""
+    compacted: list[Message] | None = None
+    """The whole conversation as the model last saw it, if this run compacted it."""
+    replaces: str | None = None
+    """The run that this one retried, whose messages it repeats."""
+    state: dict[str, Any]
+    doubts: dict[str, str]
+    setup: str | None = None
+    edited: bool = False
+
+
+def without_replaced(entries: Sequence[ThreadEntry]) -> list[ThreadEntry]:
+    replaced = {entry.replaces for entry in entries}
+    return [entry for entry in entries if entry.run_id not in replaced]
+
+
+class Thread(Stored):
+    id: str
+    tenant: str | None = None
+    messages: list[Message]
+    """Everything said in finished runs, in order, whatever was compacted for the model."""
+    state: dict[str, Any]
+    runs: list[str]
+    """The finished runs, oldest first."""
+    active: list[str]
+    """The run in progress, then those held behind it."""
+
+
+@dataclass(slots=True)
+class Memory:
+    """What a run knows before its first event."""
+
+    messages: list[Message] = field(default_factory=list)
+    state: dict[str, Any] = field(default_factory=dict)
+    doubts: dict[str, str] = field(default_factory=dict)
+    """The idempotency key of each call whose outcome is unknown, by the call's fingerprint."""
+    agent: str | None = None
+    setup: str | None = None
+    edited: bool = False
+
+    @classmethod
+    def of(cls, entries: Sequence[ThreadEntry], retry_of: str | None = None) -> "Memory":
+        if not entries:
+            return cls()
+        last = entries[-1]
+        kept = [entry for entry in without_replaced(entries) if entry.run_id != retry_of]
+        messages: list[Message] = []
+        for entry in kept:
+            if entry.compacted is None:
+                messages += entry.messages
+            else:
+                messages = list(entry.compacted)
+        agent = kept[-1].agent if kept else None
+        return cls(messages, last.state, last.doubts, agent, last.setup, last.edited)

@@ -1,0 +1,79 @@
+import secrets
+from contextlib import AsyncExitStack
+from itertools import count
+
+import pytest
+from hypothesis import settings
+
+from runlane.producers import Client
+from runlane.worker import Agent, App
+from runlane.worker.testing import ScriptedModel, embedded
+from tests.support.processes import RedisServer, WorkerProcess
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_redis_server(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_server(shared_redis_server):
+    """A real, empty Redis."""
+    shared_redis_server.redis.flushall()
+    return shared_redis_server
+
+
+@pytest.fixture(params=["embedded", "real"])
+def redis_url(request):
+    """Runs the test on both kinds of Redis."""
+    if request.param == "real":
+        return request.getfixturevalue("redis_server").url
+    return f"memory://{secrets.token_hex(8)}"
+
+
+@pytest.fixture
+async def client(redis_url):
+    async with Client(redis_url) as client:
+        yield client
+
+
+@pytest.fixture
+async def serve(redis_url):
+    """`await serve(agent, ...)` starts a worker in this process for the rest of the test."""
+    async with AsyncExitStack() as stack:
+
+        async def serve(*agents, **options):
+            app = agents[0] if isinstance(agents[0], App) else App(agents)
+            return await stack.enter_async_context(embedded(app, redis=redis_url, **options))
+
+        yield serve
+
+
+@pytest.fixture
+def play(serve):
+    """`await play(steps, tools)` submits one run to a scripted agent, and gives the run and the model."""
+
+    async def play(steps, tools=(), job=None, repeat_last=False, **agent):
+        model = ScriptedModel(steps, repeat_last=repeat_last)
+        client = await serve(Agent("agent", model=model, tools=tools, **agent))
+        return await client.submit("agent", "Hello", **job or {}), model
+
+    return play
+
+
+@pytest.fixture
+def start_worker(tmp_path):
+    """`start_worker("module:app", url, lease=1)` starts a real worker process, killed when the test ends."""
+    workers, numbers = [], count()
+
+    def start(app, url, **options):
+        workers.append(WorkerProcess(app, url, tmp_path / f"worker-{next(numbers)}.log", **options))
+        return workers[-1].wait_ready()
+
+    yield start
+    for worker in workers:
+        worker.kill()

@@ -1,0 +1,68 @@
+"""The agents and workflows that a worker serves."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from runlane.schemas.errors import DefinitionError
+from runlane.worker.agent import Agent, Runnable
+from runlane.worker.tools import Tool, suggest
+
+
+class App:
+    """`lifespan` is an async context manager, or an async generator, made with or without the app as its
+    argument. It is entered once per worker, and what it yields is `ctx.deps`.
+
+    Sub-agents and hand-off targets are served without being listed.
+    """
+
+    def __init__(self, agents: Sequence[Runnable], *, lifespan: Callable[..., Any] | None = None) -> None:
+        if isinstance(agents, Runnable) or not agents:
+            raise DefinitionError("App takes a list of one or more agents, as in App([support]).")
+        self.lifespan = lifespan
+        self.agents: dict[str, Runnable] = {}
+        for agent in agents:
+            self._add(agent)
+        for agent in self.agents.values():
+            if isinstance(agent, Agent):
+                self.specialists(agent)
+
+    def specialists(self, agent: Agent) -> list[Agent]:
+        """The agents that `agent` can hand a conversation to."""
+        found = []
+        for target in agent.handoffs:
+            specialist = self.agents.get(target) if isinstance(target, str) else target
+            if not isinstance(specialist, Agent):
+                raise DefinitionError(
+                    f"{agent!r} hands off to {target!r}, which is not an agent of this app."
+                    + suggest(str(target), self.agents)
+                )
+            found.append(specialist)
+        return found
+
+    def reachable(self, agent: Agent) -> set[str]:
+        """The names of all that a conversation may pass to, starting from `agent`."""
+        names, frontier = {agent.name}, [agent]
+        while frontier:
+            new = [one for one in self.specialists(frontier.pop()) if one.name not in names]
+            names.update(one.name for one in new)
+            frontier += new
+        return names
+
+    def _add(self, agent: Runnable) -> None:
+        if not isinstance(agent, Runnable):
+            raise DefinitionError(f"App takes agents and workflows, and {agent!r} is neither.")
+        if agent.name in self.agents:
+            if self.agents[agent.name] is not agent:
+                raise DefinitionError(
+                    f"Two agents are named {agent.name!r}. Jobs pick agents by name, so rename one."
+                )
+            return
+        self.agents[agent.name] = agent
+        for helper in _helpers(agent):
+            self._add(helper)
+
+
+def _helpers(agent: Runnable) -> Iterator[Runnable]:
+    if isinstance(agent, Agent):
+        yield from (tool.delegate for tool in agent.tools if isinstance(tool, Tool) and tool.delegate)
+        yield from (target for target in agent.handoffs if not isinstance(target, str))

@@ -1,0 +1,48 @@
+"""Streamed text as events: the first piece at once, the rest in small batches."""
+
+import asyncio
+from collections.abc import Callable
+
+from runlane.broker.journal import Journal
+from runlane.schemas.events import ModelDelta, ModelRequested
+from runlane.schemas.masking import mask_secrets
+
+_INTERVAL = 0.05
+
+
+class Deltas:
+    """A context manager that gives the function to pass text to."""
+
+    def __init__(self, journal: Journal, attempt: ModelRequested) -> None:
+        self._journal = journal
+        self._attempt = attempt
+        self._pieces: list[str] = []
+        self._timer: asyncio.TimerHandle | None = None
+
+    def __enter__(self) -> Callable[[str], None]:
+        return self._add
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if not failure:
+            self._flush()
+        if self._timer:
+            self._timer.cancel()
+
+    def _add(self, text: str) -> None:
+        self._pieces.append(text)
+        if not self._timer:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        text = "".join(self._pieces)
+        self._pieces.clear()
+        if text:
+            attempt = self._attempt
+            self._journal.emit(
+                ModelDelta(step=attempt.step, attempt=attempt.attempt, text=mask_secrets(text))
+            )
+            self._journal.hurry()
+            self._timer = asyncio.get_running_loop().call_later(_INTERVAL, self._flush)

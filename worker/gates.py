@@ -1,0 +1,57 @@
+"""Calls that wait for a person."""
+
+from time import time
+
+from pydantic_core import to_jsonable_python
+
+from runlane.broker import mail
+from runlane.schemas.calls import Call
+from runlane.schemas.clipping import clip
+from runlane.schemas.events import InputRequested, ToolFinished
+from runlane.schemas.people import RequestKind, request_id
+from runlane.worker.run import Run
+from runlane.worker.tools import Arguments, Tool, seconds
+
+_REASON_CHARS = 4000
+
+
+def must_ask(run: Run, call: Call, tool: Tool, kind: RequestKind, validated: Arguments) -> None:
+    """Put a request to a person. It shows the defaults too, and what it shows is what will run."""
+    assert isinstance(call.arguments, dict)
+    parameters = tool.spec.parameters.get("properties", ())
+    defaults = {
+        name: value for name, value in validated.items() if name in parameters and name not in call.arguments
+    }
+    patience = seconds(run.definition.request_ttl)
+    request = InputRequested(
+        id=request_id(run.id, call.key, call.requests + 1),
+        call=call.key,
+        agent=run.definition.name,
+        kind=kind,
+        tool=tool.name,
+        arguments=call.arguments | to_jsonable_python(defaults, by_alias=True, fallback=str),
+        effect=tool.effect,
+        signature=tool.signature,
+        expires_at=time() + patience,
+    )
+    mail.ask(run.journal, request, patience)
+
+
+def refusal_by_person(call: Call, tool: Tool | None) -> ToolFinished | None:
+    """The result of a call whose request was decided, if that decision does not let it go on."""
+    request, decision = call.request, call.decision
+    assert request is not None and decision is not None
+    who = "Staff" if request.kind == "approval" else "The user"
+    if decision.verdict == "expired":
+        return call.result(
+            "skipped", f"The {request.kind} request expired with no reply, so the call did not run."
+        )
+    if decision.verdict == "rejected":
+        reason = f" Reason: {clip(decision.text, _REASON_CHARS)}" if decision.text else ""
+        return call.result("refused", f"{who} rejected this call, so it did not run.{reason}")
+    if not tool or tool.signature != request.signature:
+        change = "changed" if tool else "removed"
+        return call.result(
+            "refused", f"The tool was {change} while this call awaited {request.kind}, so it did not run."
+        )
+    return None

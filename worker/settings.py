@@ -1,0 +1,64 @@
+"""A worker's settings. Each is a flag of `runlane worker` and a `RUNLANE_*` variable."""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from runlane.broker.link import DEFAULT_URL, uses_sentinel
+from runlane.broker.writer import Retention
+from runlane.schemas.base import Name
+from runlane.schemas.job import DEFAULT_QUEUE
+
+_KEPT = Retention()
+
+
+def _split(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+class WorkerSettings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="RUNLANE_", env_ignore_empty=True, use_attribute_docstrings=True
+    )
+
+    redis: str = Field(DEFAULT_URL, repr=False)
+    """A redis://, rediss://, unix:// or redis+sentinel:// URL."""
+    queue: Annotated[list[Name], NoDecode, BeforeValidator(_split), Field(min_length=1)] = [DEFAULT_QUEUE]
+    """The queues to serve, the most urgent first."""
+    concurrency: PositiveInt = 256
+    """Runs at a time in each process. Runs that wait for a person take no slot."""
+    drain: Annotated[float, Field(ge=0)] = 25.0
+    """Seconds that runs get to finish after SIGTERM, before they are handed back."""
+    lease: Annotated[float, Field(ge=0.2)] = 10.0
+    """Seconds of silence after which a worker counts as dead. Too low, and a brief stall leaves outcomes unknown."""
+    agent_grace: PositiveFloat = 300.0
+    """Seconds that a run waits for a worker with its agent, while its queue has live workers without it."""
+    replicas: Annotated[int, Field(ge=0)] | None = None
+    """Replicas that must have a `once` call's start before it runs. Unset means 1 under Sentinel, else 0."""
+    keep_runs: PositiveFloat = _KEPT.runs
+    """Seconds to keep completed and cancelled runs, and entries of the shared streams."""
+    keep_problems: PositiveFloat = _KEPT.problems
+    """Seconds to keep failed and escalated runs."""
+    keep_threads: PositiveFloat = _KEPT.threads
+    """Seconds to keep an idle thread."""
+    trace_events: PositiveInt = _KEPT.trace_events
+    """The cap on the trace feed."""
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """At info, each run logs one line."""
+    log_format: Literal["auto", "json", "text"] = "auto"
+    """auto means text on a terminal and JSON elsewhere."""
+
+    @cached_property
+    def replica_count(self) -> int:
+        return int(uses_sentinel(self.redis)) if self.replicas is None else self.replicas
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(
+            runs=self.keep_runs,
+            problems=self.keep_problems,
+            threads=self.keep_threads,
+            trace_events=self.trace_events,
+        )

@@ -1,0 +1,109 @@
+"""Test an app as it runs in production, with no Redis server and no provider."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from typing import Any
+
+from runlane.producers import Client
+from runlane.schemas.messages import ToolCall, Usage
+from runlane.worker.app import App
+from runlane.worker.models import Model, ModelError, Reply, Request
+from runlane.worker.runtime import Overrides
+from runlane.worker.settings import WorkerSettings
+from runlane.worker.tools import Tool, settled
+from runlane.worker.worker import Worker
+
+Step = str | ToolCall | Sequence[ToolCall] | Reply | Exception | Callable[[Request], Any]
+"""An answer, one call, several calls, a whole reply, an error to raise, or a function that gives one of those."""
+
+
+def call(tool: str | Tool, /, **arguments: Any) -> ToolCall:
+    """A tool call, for a script."""
+    return ToolCall("", tool if isinstance(tool, str) else tool.name, arguments)
+
+
+class ScriptedModel:
+    """Replies with its steps in order, one to a request. A request past the last step fails the run."""
+
+    name = "scripted"
+
+    def __init__(self, steps: Sequence[Step], *, repeat_last: bool = False) -> None:
+        self.steps = [steps] if isinstance(steps, str) else list(steps)
+        self.requests: list[Request] = []
+        """What the model was sent, each with the conversation as it stood then."""
+        self._repeat_last = repeat_last
+
+    def assert_finished(self) -> None:
+        if unused := self.steps[len(self.requests) :]:
+            raise AssertionError(f"The script has {len(unused)} steps left, starting with {unused[0]!r}.")
+
+    async def reply(self, request: Request) -> Reply:
+        seen = replace(request, messages=list(request.messages))
+        position = len(self.requests)
+        self.requests.append(seen)
+        if position >= len(self.steps) and not self._repeat_last:
+            raise ModelError(f"The script has only {len(self.steps)} steps, and the model was asked again.")
+        step = self.steps[min(position, len(self.steps) - 1)]
+        reply = _as_reply(await settled(step(seen) if callable(step) else step), position)
+        if request.on_text:
+            for word in re.findall(r"\s*\S+|\s+", reply.text):
+                request.on_text(word)
+        return reply
+
+
+def _as_reply(step: Any, position: int) -> Reply:
+    if isinstance(step, Exception):
+        raise step
+    if isinstance(step, Reply):
+        return step
+    free = Usage(cost=0.0)
+    if isinstance(step, str):
+        return Reply(step, usage=free)
+    calls = [step] if isinstance(step, ToolCall) else step
+    numbered = [replace(one, id=one.id or f"call_{position}_{index}") for index, one in enumerate(calls)]
+    return Reply(tool_calls=numbered, usage=free)
+
+
+@asynccontextmanager
+async def embedded(
+    app: App,
+    *,
+    model: str | Model | Mapping[str, str | Model] | None = None,
+    deps: Any = None,
+    tool: Callable[[Tool], Tool] = lambda tool: tool,
+    **settings: Any,
+) -> AsyncIterator[Client]:
+    """Yield a client to a worker in this process, on a Redis of its own that keeps nothing.
+
+    `model` stands in for every agent's, or for some by name; `deps` for the app's lifespan; and `tool` may swap
+    each tool for another. Other keywords are `WorkerSettings`; `redis=` uses a real Redis.
+    """
+    defaults = {
+        "redis": f"memory://{secrets.token_hex(8)}",
+        "drain": 0,
+        "log_level": "error",
+        "queue": "default",
+    }
+    worker = Worker(app, WorkerSettings(**defaults | settings), Overrides(model, deps, tool))
+    async with running(worker), Client(worker.settings.redis) as client:
+        yield client
+
+
+@asynccontextmanager
+async def running(worker: Worker) -> AsyncIterator[Worker]:
+    """Run a worker in the background. What stops it from starting is raised here."""
+    main = asyncio.create_task(worker.main())
+    ready = asyncio.create_task(worker.ready.wait())
+    try:
+        await asyncio.wait([main, ready], return_when=asyncio.FIRST_COMPLETED)
+        if main.done():
+            main.result()
+        yield worker
+    finally:
+        ready.cancel()
+        worker.stop()
+        await main

@@ -1,0 +1,194 @@
+"""The worker process: arq's, with its claiming replaced."""
+
+import asyncio
+import os
+import secrets
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from time import time
+from typing import Any
+
+import arq
+import orjson
+from redis import RedisError
+
+from runlane.broker import keys
+from runlane.broker.claims import Holder, leave, tidy
+from runlane.broker.health import require_fit
+from runlane.broker.intake import poll_queue
+from runlane.broker.journal import Journal, Observer
+from runlane.broker.link import connect
+from runlane.broker.steering import publish_retention
+from runlane.broker.writer import Writer
+from runlane.schemas.base import digest
+from runlane.schemas.events import Event
+from runlane.worker.app import App
+from runlane.worker.lease import Lease
+from runlane.worker.logs import Log
+from runlane.worker.runtime import Overrides, open_runtime
+from runlane.worker.settings import WorkerSettings
+from runlane.worker.slots import Slots
+
+_INTAKE_INTERVAL = 0.25
+_SWEEP_INTERVAL = 0.5
+_TIDY_SECONDS = set(range(0, 60, 3))
+_GOODBYE_TIMEOUT = 5.0
+
+
+class Worker(arq.Worker):
+    """Runs are claimed from lanes under a lease. Only cron jobs take arq's stock path.
+
+    Make it inside a running event loop, await `main()`, and call `stop()` to drain.
+    """
+
+    def __init__(
+        self, app: App, settings: WorkerSettings | None = None, overrides: Overrides | None = None
+    ) -> None:
+        self.app = app
+        self.settings = settings or WorkerSettings()
+        self.name = f"{socket.gethostname()[:24]}-{os.getpid()}-{secrets.token_hex(4)}"
+        self.log = Log(self.settings.log_level, self.settings.log_format)
+        self.link = connect(self.settings.redis)
+        self.observers: list[Observer] = []
+        self.ready = asyncio.Event()
+        """Set once runs are being claimed. `slots` and `lease` exist from then on."""
+        self._overrides = overrides or Overrides()
+        self._stopping = asyncio.Event()
+        self._out_of_patience = asyncio.Event()
+        self._started_at = time()
+        self._holder = Holder(
+            self.link, self.name, self.settings.queue, list(app.agents), self.settings.lease
+        )
+
+        cron_jobs = [arq.cron(self._tidy, name="tidy", second=_TIDY_SECONDS)]
+        super().__init__(
+            cron_jobs=cron_jobs,
+            queue_name=keys.CRON + digest(*(job.name for job in cron_jobs)),
+            redis_pool=arq.ArqRedis(self.link.connection_pool, job_serializer=orjson.dumps),
+            job_serializer=orjson.dumps,
+            job_deserializer=orjson.loads,
+            handle_signals=False,
+            health_check_interval=10,
+        )
+
+    def stop(self) -> None:
+        """Stop claiming and drain. A second call hands back at once whatever is still running."""
+        (self._out_of_patience if self._stopping.is_set() else self._stopping).set()
+
+    async def main(self) -> None:
+        try:
+            await require_fit(self.link)
+            await publish_retention(self.link, self.settings.retention)
+            async with open_runtime(self.app, self.settings, self.log, self._overrides) as runtime:
+                writer = Writer(self.link, self.name, self.settings.retention, self.log.redis_error)
+                self.slots = Slots(self._holder, writer, runtime, self._observe)
+                self.lease = Lease(self._holder, runtime, self._describe)
+                await self.lease.start()
+                try:
+                    await self._serve()
+                finally:
+                    writer.close()
+                    await self._say_goodbye()
+        finally:
+            await self.link.disconnect()
+
+    async def _serve(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            claiming = tasks.create_task(self.slots.keep_filled())
+            duties = [
+                self.slots.answer_bell(),
+                self.lease.pulse(),
+                self._every(_INTAKE_INTERVAL, self._intake),
+                self._every(_SWEEP_INTERVAL, self._sweep),
+                self._every(self.poll_delay_s, self._poll_iteration),
+            ]
+            background = [tasks.create_task(duty) for duty in duties]
+            self.log.info(
+                "worker.started", worker=self.name, queues=self.settings.queue, agents=list(self.app.agents)
+            )
+            self.ready.set()
+
+            await self._stopping.wait()
+            self.lease.serving = False
+            self.slots.stop_claiming()
+            await claiming
+            await self._drain()
+            for task in background:
+                task.cancel()
+
+    async def _drain(self) -> None:
+        self.log.info("worker.draining", worker=self.name, runs=len(self.slots.tasks))
+        with suppress(RedisError):
+            await self._holder.stop_listening()
+        if not self.slots.tasks:
+            return
+        finished = asyncio.create_task(asyncio.wait(self.slots.tasks.values()))
+        hurried = asyncio.create_task(self._out_of_patience.wait())
+        await asyncio.wait(
+            [finished, hurried], timeout=self.settings.drain, return_when=asyncio.FIRST_COMPLETED
+        )
+        hurried.cancel()
+        self.slots.hand_back_all()
+        await finished
+
+    async def _say_goodbye(self) -> None:
+        """If Redis cannot be told, the lease runs out instead."""
+        unfinished = [*self.slots.tasks.values(), *self.tasks.values()]
+        for task in unfinished:
+            task.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)
+        await self.lease.stop()
+        with suppress(RedisError, TimeoutError):
+            async with asyncio.timeout(_GOODBYE_TIMEOUT):
+                await leave(self.link, self.name)
+        self.log.info("worker.stopped", worker=self.name)
+
+    async def _every(self, interval: float, duty: Callable[[], Awaitable[bool | None]]) -> None:
+        """A duty returns True to go again without a pause."""
+        while True:
+            try:
+                if await duty():
+                    continue
+            except RedisError as error:
+                self.log.redis_error(error)
+            except Exception as error:
+                self.log.crash("duty.crashed", error, duty=duty.__name__)
+            await asyncio.sleep(interval)
+
+    async def _intake(self) -> bool:
+        return any([await poll_queue(self.link, queue) for queue in self.settings.queue])
+
+    async def _sweep(self) -> bool:
+        self.slots.look_for_work()
+        more, dead = await self._holder.sweep(self.settings.agent_grace, reap=self.lease.may_judge_others)
+        for worker in dead:
+            self.log.warning("worker.dead", worker=worker)
+        if self.slots.memory_is_tight:
+            await self._tidy({})  # a full Redis may refuse the cron job that would free it
+        return more
+
+    async def _tidy(self, _: dict[Any, Any]) -> None:
+        await tidy(self.link, self.settings.keep_runs)
+
+    def _observe(self, journal: Journal, events: Sequence[Event]) -> None:
+        for observer in self.observers:
+            try:
+                observer(journal, events)
+            except Exception as error:
+                self.log.crash("observer.crashed", error, run_id=journal.claim.id)
+
+    def _describe(self) -> bytes:
+        """Called from the lease's thread."""
+        return orjson.dumps(
+            {
+                "name": self.name,
+                "queues": self.settings.queue,
+                "agents": list(self.app.agents),
+                "slots": self.settings.concurrency,
+                "busy": len(self.slots.tasks),
+                "draining": self._stopping.is_set(),
+                "lag": self.lease.lag,
+                "started_at": self._started_at,
+            }
+        )
