@@ -68,9 +68,7 @@ class Admission:
             expires=milliseconds(job.expires),
         )
         if key:
-            content = job.model_dump(
-                mode="json", exclude={"traceparent", *_SUBMISSION_ONLY}, exclude_defaults=True
-            )
+            content = job.model_dump(mode="json", exclude={"traceparent", *_SUBMISSION_ONLY}, exclude_defaults=True)
             admission.header["digest"] = digest(json.dumps(content, sort_keys=True))
         return admission
 
@@ -93,9 +91,7 @@ def too_large(size: int) -> str:
     return f"The job is {size:,} bytes, over the limit of {MAX_JOB_BYTES:,}."
 
 
-async def admit(
-    link: Link, admissions: Sequence[Admission], intake: str | None = None
-) -> list[str | RunlaneError]:
+async def admit(link: Link, admissions: Sequence[Admission], intake: str | None = None) -> list[str | RunlaneError]:
     """Give each job's run id, or the error that says why it has none. Safe to repeat."""
     reply = await _SUBMIT(
         link,

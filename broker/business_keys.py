@@ -29,9 +29,7 @@ def key_digest(tenant: str | None, tool: str, key: str) -> str:
     return digest("key", tenant, tool, key)
 
 
-async def reserve(
-    journal: Journal, call: Call, key: str, sameness: str, ttl: float, repeatable: bool
-) -> Reservation:
+async def reserve(journal: Journal, call: Call, key: str, sameness: str, ttl: float, repeatable: bool) -> Reservation:
     """Safe to repeat. The key is settled with the call's result, or freed when the run ends."""
     claim = journal.claim
     state, *details = await _TAKE(

@@ -22,9 +22,7 @@ async def close(journal: Journal, ending: Ending) -> RunFinished | None:
         return None
 
     for call in open_calls:
-        record_result(
-            journal, call, call.result("skipped", f"The run was {ending.status} before this call ended.")
-        )
+        record_result(journal, call, call.result("skipped", f"The run was {ending.status} before this call ended."))
     ending = ending.given(state.effects)
     last = RunFinished(
         run_id=claim.id,

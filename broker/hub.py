@@ -145,7 +145,5 @@ class Watch:
         reads = self._channel.reads
         if share not in reads:
             reads[share] = asyncio.ensure_future(action())
-            reads[share].add_done_callback(
-                lambda read: (reads.pop(share), read.cancelled() or read.exception())
-            )
+            reads[share].add_done_callback(lambda read: (reads.pop(share), read.cancelled() or read.exception()))
         return asyncio.shield(reads[share])

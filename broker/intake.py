@@ -43,9 +43,7 @@ def _is_text(job_id: bytes) -> bool:
     return bool(job_id) and b"\n" not in job_id and job_id.decode(errors="ignore").encode() == job_id
 
 
-def _admission(
-    job_id: str, queue: str, payload: bytes, size: int, ttl: int, overdue: int
-) -> Admission | None:
+def _admission(job_id: str, queue: str, payload: bytes, size: int, ttl: int, overdue: int) -> Admission | None:
     """None for a job in a newer format, which is left for a newer worker."""
     try:
         # A key that lives a day past its due time has arq's default, not a deadline that anyone chose.
@@ -69,9 +67,7 @@ def _read(payload: bytes, size: int) -> Job:
     if size > MAX_JOB_BYTES:
         raise InvalidJobError(too_large(size))
     if payload.startswith(b"\x80"):
-        raise InvalidJobError(
-            "The job is pickled, and runlane never unpickles. Give arq job_serializer=orjson.dumps."
-        )
+        raise InvalidJobError("The job is pickled, and runlane never unpickles. Give arq job_serializer=orjson.dumps.")
     try:
         return ArqJob.model_validate_json(payload).a[0]
     except ValidationError as error:

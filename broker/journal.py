@@ -47,9 +47,7 @@ class Journal:
         "_entry", "_in_flight", "_writer", "claim", "exited", "link", "lost", "on_commit", "on_lost", "seq", "state"
     )  # fmt: skip
 
-    def __init__(
-        self, claim: Claim, writer: Writer, limits: Limits, memory: Memory, past: Sequence[Event]
-    ) -> None:
+    def __init__(self, claim: Claim, writer: Writer, limits: Limits, memory: Memory, past: Sequence[Event]) -> None:
         self.claim = claim
         self.link = writer.link
         self.state = RunState(limits, memory)
@@ -72,9 +70,7 @@ class Journal:
         elif claim.job:
             parent = claim.lineage[-1] if claim.lineage else None
             self.emit(
-                RunStarted(
-                    agent=claim.agent, job=claim.job, queued_at=claim.ready_at, worker=worker, parent=parent
-                )
+                RunStarted(agent=claim.agent, job=claim.job, queued_at=claim.ready_at, worker=worker, parent=parent)
             )
 
     def emit(self, event: Event, *ops: Op) -> None:

@@ -35,7 +35,7 @@ class Link(redis.asyncio.Redis):
         # Cheaper than `socket_timeout`, which starts a task for every write.
         try:
             async with asyncio.timeout(COMMAND_TIMEOUT):
-                return await super().execute_command(*args, **options)
+                return await super().execute_command(*args, **options)  # type: ignore[no-untyped-call]
         except TimeoutError:
             raise redis.TimeoutError(f"Redis did not answer within {COMMAND_TIMEOUT:g} s") from None
 
@@ -67,7 +67,7 @@ def connect(url: str, *, retries: int = 0) -> Link:
             }
         if uses_sentinel(url):
             service, sentinel, more = _sentinel(redis.asyncio, url)
-            pool = _SentinelPool(service, sentinel, **options, **more)
+            pool = _SentinelPool(service, sentinel, **options, **more)  # type: ignore[no-untyped-call]
         else:
             pool = redis.asyncio.BlockingConnectionPool.from_url(url, **options)
     keep_secret(pool.connection_kwargs.get("password"))

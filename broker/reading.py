@@ -36,9 +36,7 @@ def no_such_run(run_id: str) -> NotFoundError:
     )
 
 
-async def describe(
-    link: Link, run_id: str, tenant: str | None, any_tenant: bool = False
-) -> tuple[RunInfo, int]:
+async def describe(link: Link, run_id: str, tenant: str | None, any_tenant: bool = False) -> tuple[RunInfo, int]:
     """Return how the run stands, and how many open requests it and its sub-agents have."""
     reply = await _DESCRIBE(link, id=run_id, tenant=tenant, any_tenant=any_tenant)
     if not reply:
@@ -120,18 +118,14 @@ def feed_number(cursor: str) -> int:
     if cursor == "0-0":
         return -1
     if epoch != "1" or not (number.isascii() and number.isdigit() and len(number) < 16):
-        raise ValueError(
-            f"{cursor[:50]!r} is not a cursor of the trace feed. Use the `cursor` of one of its events."
-        )
+        raise ValueError(f"{cursor[:50]!r} is not a cursor of the trace feed. Use the `cursor` of one of its events.")
     return int(number)
 
 
 async def read_thread(link: Link, key: str, whole: bool) -> tuple[list[str], list[ThreadEntry]]:
     """Return the thread's unfinished runs, and its log: whole, or from its latest compaction."""
     active, entries = await _READ_THREAD(link, key=key, whole=whole)
-    return [run_id.decode() for run_id in active], [
-        ThreadEntry.model_validate_json(entry) for entry in entries
-    ]
+    return [run_id.decode() for run_id in active], [ThreadEntry.model_validate_json(entry) for entry in entries]
 
 
 async def pending(link: Link, scope: str, offset: int, limit: int) -> list[InputRequest]:

@@ -117,18 +117,14 @@ async def retry(link: Link, run_id: str, tenant: str | None) -> str:
     if info.status not in ("failed", "escalated"):
         raise ConflictError(f"Only a failed or escalated run can be retried. This one is {info.status}.")
     if info.parent:
-        raise ConflictError(
-            f"This run is a sub-agent, and its parent has had its result. Retry {info.parent}."
-        )
+        raise ConflictError(f"This run is a sub-agent, and its parent has had its result. Retry {info.parent}.")
     events = await read_journal(link, run_id, tenant)
     if not isinstance(events[0], RunStarted):
         raise ConflictError("This run's job was malformed, so there is nothing to retry.")
 
     new_id = digest("retry", run_id, info.created_at)
     prefix = [event.encode().decode() for event in retry_prefix(events, new_id)]
-    [outcome] = await admit(
-        link, [Admission.of(events[0].job, new_id, info.queue, retry_of=run_id, prefix=prefix)]
-    )
+    [outcome] = await admit(link, [Admission.of(events[0].job, new_id, info.queue, retry_of=run_id, prefix=prefix)])
     if isinstance(outcome, Exception):
         raise outcome
     return outcome

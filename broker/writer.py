@@ -49,9 +49,7 @@ class Source(Protocol):
 
 
 class Writer:
-    def __init__(
-        self, link: Link, holder: str, retention: Retention, on_error: Callable[[Exception], None]
-    ) -> None:
+    def __init__(self, link: Link, holder: str, retention: Retention, on_error: Callable[[Exception], None]) -> None:
         self.link = link
         self.retention = retention
         self._holder = holder

@@ -14,6 +14,7 @@ from runlane.broker.admission import Admission, admit, in_batches
 from runlane.broker.groups import Consumer
 from runlane.broker.hub import Hub
 from runlane.broker.link import DEFAULT_URL, connect
+from runlane.producers.fleet import Fleet
 from runlane.producers.run import Run
 from runlane.producers.streams import Delivery, deliveries, trace_feed
 from runlane.schemas.base import explain
@@ -64,6 +65,7 @@ class Client:
     def __init__(self, url: str | None = None) -> None:
         self._link = connect(url or os.environ.get("RUNLANE_REDIS") or DEFAULT_URL, retries=_RETRIES)
         self._hub = Hub(self._link)
+        self.fleet = Fleet(self._link)
 
     async def __aenter__(self) -> Self:
         return self
@@ -176,9 +178,7 @@ class Client:
                 retries.append(await self.get_run(info.id, tenant=info.tenant).retry())
         return retries
 
-    async def pending(
-        self, *, tenant: str | None = None, offset: int = 0, limit: int = 100
-    ) -> list[InputRequest]:
+    async def pending(self, *, tenant: str | None = None, offset: int = 0, limit: int = 100) -> list[InputRequest]:
         """Requests that await a person, the soonest to expire first. No tenant means all."""
         scope = "all" if tenant is None else f"tenant:{tenant}"
         return await reading.pending(self._link, scope, max(offset, 0), _page_size(limit))
@@ -206,9 +206,15 @@ class Client:
         """
         reader = Consumer(self._link, keys.RESULTS, group, consumer or secrets.token_hex(8))
         parse = Result.model_validate_json
-        return deliveries(
-            reader, self._hub, parse, from_start=from_start, reclaim_after=reclaim_after, batch=batch
-        )
+        return deliveries(reader, self._hub, parse, from_start=from_start, reclaim_after=reclaim_after, batch=batch)
+
+    def requests(
+        self, group: str, *, consumer: str | None = None, from_start: bool = True, reclaim_after: float = 60.0
+    ) -> AsyncGenerator[Delivery[InputRequest], None]:
+        """Every request for a person as it is made, delivered as `results` are. It may since have been decided."""
+        reader = Consumer(self._link, keys.REQUESTS, group, consumer or secrets.token_hex(8))
+        parse = InputRequest.model_validate_json
+        return deliveries(reader, self._hub, parse, from_start=from_start, reclaim_after=reclaim_after, batch=1)
 
     def traces(self, after: str | None = None, *, tenant: str | None = None) -> AsyncGenerator[Event, None]:
         """The events of all runs, for ever: from the oldest kept, after an event's `cursor`, or from now with `"$"`.
@@ -238,18 +244,14 @@ class Client:
         """Business keys whose outcome is unknown, oldest first."""
         return await business_keys.unknown_keys(self._link, max(offset, 0), _page_size(limit))
 
-    async def release_key(
-        self, tool: str, key: str, *, tenant: str | None = None, done: bool = False
-    ) -> None:
+    async def release_key(self, tool: str, key: str, *, tenant: str | None = None, done: bool = False) -> None:
         """Say that the action did not happen, so that it may run again; or, with `done`, that it did."""
         await business_keys.release_key(self._link, tenant, tool, key, done)
 
 
 def _prepare(job: Job | Mapping[str, Any], label: str = "The job") -> Admission:
     try:
-        return Admission.submitted(
-            job if isinstance(job, Submission) else Submission.model_validate(dict(job))
-        )
+        return Admission.submitted(job if isinstance(job, Submission) else Submission.model_validate(dict(job)))
     except ValidationError as error:
         raise InvalidJobError(f"{label} is malformed: {explain(error)}") from None
 

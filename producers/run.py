@@ -75,9 +75,7 @@ class Run:
         _, requests = await reading.describe(self._link, self.id, self.tenant)
         return await reading.pending(self._link, f"run:{self.id}", 0, -1) if requests else []
 
-    async def approve(
-        self, request_id: str, *, by: str | None = None, arguments: dict[str, Any] | None = None
-    ) -> None:
+    async def approve(self, request_id: str, *, by: str | None = None, arguments: dict[str, Any] | None = None) -> None:
         """Let a call through, as staff. `arguments` are laid over the call's own, and validated again."""
         await self._decide(request_id, ("approval",), verdict="approved", by=by, arguments=arguments)
 
@@ -132,7 +130,5 @@ class Run:
 def _seq(cursor: int | str | None) -> int:
     digits = str(cursor or 0).removesuffix("-0")
     if not (digits.isascii() and digits.isdigit() and len(digits) < 16):
-        raise ValueError(
-            f"{digits[:50]!r} is not a cursor of a run. Use the `cursor` or `seq` of one of its events."
-        )
+        raise ValueError(f"{digits[:50]!r} is not a cursor of a run. Use the `cursor` or `seq` of one of its events.")
     return int(digits)

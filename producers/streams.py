@@ -45,9 +45,7 @@ async def deliveries(
             yield Delivery(entry_id, parse(data), consumer)
 
 
-async def _entries(
-    consumer: Consumer, hub: Hub, reclaim_after: float, batch: int
-) -> AsyncGenerator[Entries, None]:
+async def _entries(consumer: Consumer, hub: Hub, reclaim_after: float, batch: int) -> AsyncGenerator[Entries, None]:
     """First what this consumer left unacknowledged; then what others did, and what is new, in turn."""
     own = "0"
     while entries := await consumer.read(batch, own):
@@ -70,9 +68,7 @@ async def _entries(
                         await watch.wait()
 
 
-async def trace_feed(
-    link: Link, hub: Hub, after: str | None, tenant: str | None
-) -> AsyncGenerator[Event, None]:
+async def trace_feed(link: Link, hub: Hub, after: str | None, tenant: str | None) -> AsyncGenerator[Event, None]:
     if after in (None, "0", "$"):
         first, last = await reading.feed_bounds(link)
         position = last if after == "$" else first - 1

@@ -13,6 +13,7 @@ from runlane.producers.client import Client
 from runlane.producers.run import Run
 from runlane.producers.streams import Delivery
 from runlane.schemas.errors import RunlaneError
+from runlane.schemas.people import InputRequest
 from runlane.schemas.result import Result
 
 P = ParamSpec("P")
@@ -189,7 +190,8 @@ class SyncClient(_Facade):
     retry_many = _giving(list[SyncRun], _blocking(Client.retry_many))
     pending = _blocking(Client.pending)
     find_request = _blocking(Client.find_request)
-    results = _giving(Iterator[SyncDelivery[Result]], _iterating(Client.results))
+    results = _giving(Iterator[SyncDelivery[Result]], _iterating(Client.results))  # type: ignore[type-abstract]
+    requests = _giving(Iterator[SyncDelivery[InputRequest]], _iterating(Client.requests))  # type: ignore[type-abstract]
     traces = _iterating(Client.traces)
     get_thread = _blocking(Client.get_thread)
     delete_thread = _blocking(Client.delete_thread)

@@ -12,6 +12,7 @@ from runlane.schemas.events import Event, parse_event, streamed_text
 from runlane.schemas.job import Job, Limits, Submission
 from runlane.schemas.messages import Image, Text, ToolCall, Usage
 from runlane.schemas.people import InputRequest
+from runlane.schemas.rates import Rate
 from runlane.schemas.result import BusinessKey, Effect, Result, RunInfo, RunPage, Status
 from runlane.schemas.thread import Thread
 
@@ -28,6 +29,7 @@ __all__ = [
     "Limits",
     "NotFoundError",
     "OverloadedError",
+    "Rate",
     "Result",
     "RunInfo",
     "RunPage",

@@ -52,9 +52,7 @@ class Conversation:
                 content += f"\n[{result.notice}]"
             if call is calls[-1]:
                 content += note
-            self.add(
-                ToolMessage(call.provider_id, call.tool, content, result.outcome not in ("ok", "duplicate"))
-            )
+            self.add(ToolMessage(call.provider_id, call.tool, content, result.outcome not in ("ok", "duplicate")))
         for call in calls:
             if call.decision and call.decision.images:
                 self.add(UserMessage(list(call.decision.images)))

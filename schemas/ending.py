@@ -30,14 +30,10 @@ class Ending:
         unknown = [effect.tool for effect in effects if effect.outcome == "unknown"]
         if not unknown:
             return self
-        error = (
-            f"The outcome of {', '.join(dict.fromkeys(unknown))} is unknown: check whether it took effect."
-        )
+        error = f"The outcome of {', '.join(dict.fromkeys(unknown))} is unknown: check whether it took effect."
         if self.status != "completed" and self.reason != "unknown_outcome":
             error += f" The run was otherwise {self.status}: {self.error or 'no cause given'}"
-        return replace(
-            self, status="escalated", reason="unknown_outcome", error=error, output=None, message=None
-        )
+        return replace(self, status="escalated", reason="unknown_outcome", error=error, output=None, message=None)
 
 
 def failed(error: str) -> Ending:

@@ -225,9 +225,7 @@ class Gap(Event):
     """None if Redis has lost the feed, so that the number cannot be known."""
 
 
-EVENT_TYPES: dict[str, type[Event]] = {
-    kind.model_fields["type"].default: kind for kind in Event.__subclasses__()
-}
+EVENT_TYPES: dict[str, type[Event]] = {kind.model_fields["type"].default: kind for kind in Event.__subclasses__()}
 
 
 def parse_event(data: bytes) -> Event:

@@ -25,9 +25,7 @@ def _data(value: Any) -> Any:
 
 def _job(job: Job) -> Job:
     text = _data(text_of(job.input)) or "[images]"
-    return job.model_copy(
-        update={"input": text, "context": _data(job.context), "metadata": _data(job.metadata)}
-    )
+    return job.model_copy(update={"input": text, "context": _data(job.context), "metadata": _data(job.metadata)})
 
 
 def _arguments(items: list[Any]) -> list[tuple[Any, Any]]:
@@ -42,7 +40,5 @@ _CLIPPERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("native", "images"), lambda _: None),
     "job": _job,
     "tool_calls": lambda calls: [replace(call, arguments=cut) for call, cut in _arguments(calls)],
-    "effects": lambda effects: [
-        effect.model_copy(update={"arguments": cut}) for effect, cut in _arguments(effects)
-    ],
+    "effects": lambda effects: [effect.model_copy(update={"arguments": cut}) for effect, cut in _arguments(effects)],
 }

@@ -59,9 +59,7 @@ class Limits(Written):
         return self.model_copy(update=stricter)
 
 
-DEFAULT_LIMITS = Limits(
-    steps=10, tokens=500_000, time=600, repeats=3, result_chars=50_000, turn_chars=150_000
-)
+DEFAULT_LIMITS = Limits(steps=10, tokens=500_000, time=600, repeats=3, result_chars=50_000, turn_chars=150_000)
 
 
 class Job(Written):
@@ -82,9 +80,7 @@ class Job(Written):
     limits: Limits | None = None
     stream: bool = False
     """Publish the model's text as it arrives, in `model.delta` events."""
-    traceparent: (
-        Annotated[str, Field(pattern=r"^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")] | None
-    ) = None
+    traceparent: Annotated[str, Field(pattern=r"^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$")] | None = None
     """A W3C trace context for the run's spans to continue."""
     v: Annotated[int, Field(ge=1, le=FORMAT)] = FORMAT
 

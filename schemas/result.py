@@ -11,9 +11,7 @@ FinalStatus = Literal["completed", "escalated", "failed", "cancelled"]
 Status = Literal["queued", "running", "waiting", FinalStatus]
 FINAL_STATUSES: frozenset[str] = frozenset(get_args(FinalStatus))
 
-Reason = Literal[
-    "steps", "tokens", "cost", "time", "repeats", "refusal", "expired", "unknown_outcome", "requested"
-]
+Reason = Literal["steps", "tokens", "cost", "time", "repeats", "refusal", "expired", "unknown_outcome", "requested"]
 EffectKind = Literal["read", "idempotent", "once"]
 Outcome = Literal["ok", "error", "unknown", "duplicate", "refused", "skipped"]
 """How a tool call ended.

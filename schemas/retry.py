@@ -40,9 +40,7 @@ def _reopen(events: list[Event], results: list[ToolFinished], redo_errors: bool)
     """
     undone = {result.call for result in results if redo_errors and _failed_harmlessly(result)}
     reopened = undone | {result.call for result in results if result.outcome in ("skipped", "unknown")}
-    decided = {
-        event.id for event in events if isinstance(event, InputReceived) and event.verdict != "expired"
-    }
+    decided = {event.id for event in events if isinstance(event, InputReceived) and event.verdict != "expired"}
 
     def is_void(event: Event) -> bool:
         if isinstance(event, InputRequested | InputReceived):

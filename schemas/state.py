@@ -135,9 +135,7 @@ class RunState:
         if event.usage:
             self._spend(event.usage)
         if event.state or event.state_removed:
-            kept = {
-                name: value for name, value in self.store.items() if name not in (event.state_removed or ())
-            }
+            kept = {name: value for name, value in self.store.items() if name not in (event.state_removed or ())}
             self.store, self._store_changed = kept | (event.state or {}), True
         self.escalation = event.escalation or self.escalation
         if self._unanswered:
@@ -161,11 +159,7 @@ class RunState:
             return
         if effect.outcome == "unknown":
             self.doubts[effect.fingerprint] = effect.idempotency_key
-        elif (
-            effect.outcome != "error"
-            and self.doubts.pop(effect.fingerprint, None)
-            and effect.effect != "once"
-        ):
+        elif effect.outcome != "error" and self.doubts.pop(effect.fingerprint, "") and effect.effect != "once":
             # Both calls had one idempotency key, so the action has now happened, and only once.
             for index, earlier in enumerate(self.effects):
                 if earlier.outcome == "unknown" and earlier.idempotency_key == effect.idempotency_key:
@@ -176,9 +170,7 @@ class RunState:
         self.calls = {}
         for call in calls:
             self.agent = (call.finished and call.finished.handoff) or self.agent
-        results = {
-            f"{call.tool}{call.arguments}": hash(call.finished and call.finished.content) for call in calls
-        }
+        results = {f"{call.tool}{call.arguments}": hash(call.finished and call.finished.content) for call in calls}
         self.repeats = self.repeats + 1 if results.items() <= self._last_results.items() else 0
         self._last_results |= results
 

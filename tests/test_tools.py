@@ -66,9 +66,7 @@ def test_schema_comes_from_the_signature_and_docstring():
 
 
 async def test_arguments_arrive_as_their_types_with_defaults(play):
-    run, model = await play(
-        [call(ship, to={"city": "Oslo"}, size="small", weight=2, on="2027-01-02"), "ok"], [ship]
-    )
+    run, model = await play([call(ship, to={"city": "Oslo"}, size="small", weight=2, on="2027-01-02"), "ok"], [ship])
     assert (await run.result()).output == "ok"
     assert results_in(model.requests[1]) == ['["Oslo","SMALL",2.0,2027,"a",1]']
 
@@ -111,18 +109,14 @@ async def test_failures_reach_the_model_as_messages_and_the_log_as_tracebacks(pl
             sys.exit(3)
         if how == "refuse":
             raise ToolError("No such order.")
-        raise ConnectionError(
-            "postgres://app:" + "hunter2@db failed, api_key=" + "abc123, Bearer " + "abcdefgh1234"
-        )
+        raise ConnectionError("postgres://app:" + "hunter2@db failed, api_key=" + "abc123, Bearer " + "abcdefgh1234")
 
     @tool(effect="read")
     def exhausted() -> None:
         next(iter(()))
 
     hows = ["slow", "cancelled", "exit", "refuse", "crash"]
-    run, model = await play(
-        [[*(call(fail, how=how) for how in hows), call(exhausted)], "ok"], [fail, exhausted]
-    )
+    run, model = await play([[*(call(fail, how=how) for how in hows), call(exhausted)], "ok"], [fail, exhausted])
     assert (await run.result()).status == "completed"
     assert results_in(model.requests[1]) == [
         "Error: fail timed out after 0.05 s.",
@@ -162,9 +156,7 @@ async def test_plain_tools_block_side_by_side_while_other_runs_go_on(serve):
         return name
 
     blocked = ScriptedModel([[call(block, name="a"), call(block, name="b")], "ok"])
-    client = await serve(
-        Agent("blocked", model=blocked, tools=[block]), Agent("quick", model=ScriptedModel(["hi"]))
-    )
+    client = await serve(Agent("blocked", model=blocked, tools=[block]), Agent("quick", model=ScriptedModel(["hi"])))
     run = await client.submit("blocked", "Hello")
     while all_three.n_waiting < 2:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
@@ -261,9 +253,7 @@ async def test_allow_hides_a_tool_and_refuses_it(serve):
     assert [spec.name for spec in staff.tools] == ["audit", "ship"] and results_in(staff) == ["secret"]
     for request in (customer, broken):
         assert [spec.name for spec in request.tools] == ["ship"]
-        assert results_in(request) == [
-            "Error: There is no tool named 'audit' that you may use. Your tools are: ship."
-        ]
+        assert results_in(request) == ["Error: There is no tool named 'audit' that you may use. Your tools are: ship."]
 
 
 async def test_check_sees_validated_arguments_and_fails_closed(play):
@@ -334,9 +324,7 @@ async def test_context_reaches_tools_and_instructions_but_never_the_model(serve)
         bad = await (await client.submit("agent", "Hello", context={"customer": 1})).result()
         assert (bad.status, model.requests) == ("failed", [])
         assert "customer_id: Field required" in bad.error
-        await (
-            await client.submit("agent", "Hello", context=Customer(customer_id=424242), tenant="acme")
-        ).result()
+        await (await client.submit("agent", "Hello", context=Customer(customer_id=424242), tenant="acme")).result()
     assert results_in(model.requests[1]) == ['[true,"acme","ready"]']
     assert model.requests[0].instructions == "Serve acme."
     assert "424242" not in repr(model.requests)
@@ -349,9 +337,7 @@ async def test_state_is_saved_and_shown_and_a_bad_change_is_undone(play):
         ctx.state.setdefault("cart", []).append("x" * 70_000 if item == "huge" else item)
         return ctx.state["cart"][:2]
 
-    run, model = await play(
-        [[call(note, item="a"), call(note, item="b")], call(note, item="huge"), "ok"], [note]
-    )
+    run, model = await play([[call(note, item="a"), call(note, item="b")], call(note, item="huge"), "ok"], [note])
     await run.result()
     _, second, third = results_in(model.requests[2])
     assert second.endswith('[Saved state: {"cart":["a","b"]}]')

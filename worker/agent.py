@@ -63,9 +63,7 @@ class Runnable:
     def all_limits(self) -> Limits:
         return self.limits.over(self.default_limits)
 
-    def as_tool(
-        self, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
-    ) -> Tool:
+    def as_tool(self, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]) -> Tool:
         """A tool that runs this as a sub-agent, on any worker, while the caller holds no slot."""
         return delegating_tool(self, name, description, options)
 
@@ -106,14 +104,10 @@ class Agent(Runnable):
         self.output_type = self._adapter("output", None if self.output is str else self.output)
         for candidate in self.tools:
             if isinstance(candidate, Runnable):
-                raise DefinitionError(
-                    f"{self!r}: to use {candidate!r} as a tool, give `{candidate.name}.as_tool()`."
-                )
+                raise DefinitionError(f"{self!r}: to use {candidate!r} as a tool, give `{candidate.name}.as_tool()`.")
             if not isinstance(candidate, Tool | ToolSource):
                 what = getattr(candidate, "__name__", candidate)
-                raise DefinitionError(
-                    f"{self!r}: {what!r} is not a tool. Decorate it with @tool(effect=...)."
-                )
+                raise DefinitionError(f"{self!r}: {what!r} is not a tool. Decorate it with @tool(effect=...).")
         self.by_name([candidate for candidate in self.tools if isinstance(candidate, Tool)])
 
     def by_name(self, tools: Sequence[Tool]) -> dict[str, Tool]:

@@ -29,9 +29,7 @@ def conclusion(run: Run, agent: "Agent") -> Ending | None:
     if answer.stop == "refusal":
         return escalated("refusal", f"The model refused to go on. {answer.text}".strip())
     if answer.stop == "length":
-        return failed(
-            "The model's reply was cut off by its cap on output tokens. Raise the cap, or ask for less."
-        )
+        return failed("The model's reply was cut off by its cap on output tokens. Raise the cap, or ask for less.")
     if agent.output_type:
         return _typed(run, agent.output_type, answer.text)
     return Ending("completed", output=answer.text, message=answer.text)
@@ -50,11 +48,7 @@ def _typed(run: Run, output_type: TypeAdapter[Any], text: str) -> Ending | None:
     except ValidationError as error:
         problem = safe_error(explain(error))
         if run.state.rejected_answers >= _SECOND_CHANCES:
-            return failed(
-                f"The model's answer did not fit the output type in {_SECOND_CHANCES + 1} tries: {problem}"
-            )
-        run.emit(
-            AnswerRejected(message=f"That answer is invalid: {problem}. Reply again with only the JSON.")
-        )
+            return failed(f"The model's answer did not fit the output type in {_SECOND_CHANCES + 1} tries: {problem}")
+        run.emit(AnswerRejected(message=f"That answer is invalid: {problem}. Reply again with only the JSON."))
         return None
     return Ending("completed", output=output_type.dump_python(output, mode="json", by_alias=True))

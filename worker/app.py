@@ -1,9 +1,10 @@
 """The agents and workflows that a worker serves."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from runlane.schemas.errors import DefinitionError
+from runlane.schemas.rates import Rate
 from runlane.worker.agent import Agent, Runnable
 from runlane.worker.tools import Tool, suggest
 
@@ -12,13 +13,22 @@ class App:
     """`lifespan` is an async context manager, or an async generator, made with or without the app as its
     argument. It is entered once per worker, and what it yields is `ctx.deps`.
 
+    `rates` holds the whole fleet to a provider's limits, by model name.
+
     Sub-agents and hand-off targets are served without being listed.
     """
 
-    def __init__(self, agents: Sequence[Runnable], *, lifespan: Callable[..., Any] | None = None) -> None:
+    def __init__(
+        self,
+        agents: Sequence[Runnable],
+        *,
+        lifespan: Callable[..., Any] | None = None,
+        rates: Mapping[str, Rate] | None = None,
+    ) -> None:
         if isinstance(agents, Runnable) or not agents:
             raise DefinitionError("App takes a list of one or more agents, as in App([support]).")
         self.lifespan = lifespan
+        self.rates = dict(rates or {})
         self.agents: dict[str, Runnable] = {}
         for agent in agents:
             self._add(agent)
@@ -53,9 +63,7 @@ class App:
             raise DefinitionError(f"App takes agents and workflows, and {agent!r} is neither.")
         if agent.name in self.agents:
             if self.agents[agent.name] is not agent:
-                raise DefinitionError(
-                    f"Two agents are named {agent.name!r}. Jobs pick agents by name, so rename one."
-                )
+                raise DefinitionError(f"Two agents are named {agent.name!r}. Jobs pick agents by name, so rename one.")
             return
         self.agents[agent.name] = agent
         for helper in _helpers(agent):

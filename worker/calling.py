@@ -24,7 +24,7 @@ async def run_call(run: Run, call: Call, tools: Mapping[str, Tool]) -> None:
     try:
         result = (call.decision and refusal_by_person(call, tool)) or await _perform(run, call, tool, tools)
     except ToolError as refusal:
-        result = call.result("refused", safe_error(str(refusal)), tool and tool.effect)
+        result = call.result("refused", safe_error(str(refusal)), tool.effect if tool else None)
     if result:
         if run.store.live is not None:
             run.store.save_with(result)
@@ -40,9 +40,7 @@ async def is_allowed(run: Run, tool: Tool) -> bool:
 
 async def _perform(run: Run, call: Call, tool: Tool | None, tools: Mapping[str, Tool]) -> ToolFinished | None:
     if not tool or (tool.allow and not await is_allowed(run, tool)):
-        visible = [
-            name for name, other in tools.items() if other is not tool and await is_allowed(run, other)
-        ]
+        visible = [name for name, other in tools.items() if other is not tool and await is_allowed(run, other)]
         raise ToolError(
             f"There is no tool named {call.tool[:100]!r} that you may use.{suggest(call.tool, visible)} "
             f"Your tools are: {', '.join(visible[:40]) or 'none'}."
@@ -54,15 +52,10 @@ async def _perform(run: Run, call: Call, tool: Tool | None, tools: Mapping[str, 
     if not call.may_have_acted:
         if tool.check and await _hook(run, tool, "check", tool.check, ctx, arguments) is False:
             raise ToolError("This call is not allowed.")
-        for kind, gate in (("confirmation", tool.confirm), ("approval", tool.approval)):
-            if (
-                gate
-                and kind not in call.granted
-                and (gate is True or await _hook(run, tool, kind, gate, ctx, arguments))
-            ):
-                return must_ask(
-                    run, call, tool, "approval" if kind == "approval" else "confirmation", arguments
-                )
+        for kind, gate in tool.gates:
+            if kind not in call.granted and (not callable(gate) or await _hook(run, tool, kind, gate, ctx, arguments)):
+                must_ask(run, call, tool, kind, arguments)
+                return None
 
     if tool.perform:
         return tool.perform(run, call, arguments)
@@ -96,6 +89,4 @@ async def _hook(run: Run, tool: Tool, name: str, hook: Callable[..., Any], *args
             raise
         run.runtime.log.crash("hook.crashed", error, run_id=run.id, tool=tool.name, hook=name)
         # Only the type: a hook's message may quote the job's context, which the model must not see.
-        raise ToolError(
-            f"The call was not run, because its {name} rule failed with {type(error).__name__}."
-        ) from None
+        raise ToolError(f"The call was not run, because its {name} rule failed with {type(error).__name__}.") from None

@@ -28,9 +28,7 @@ def is_crowded(state: RunState, threshold: int | None) -> bool:
 
 def estimate_tokens(conversation: Conversation) -> int:
     """The provider's count for the last prompt, and a guess for what has been added since."""
-    return (
-        conversation.prompt_tokens + _size(conversation.messages[conversation.measured :]) // _CHARS_PER_TOKEN
-    )
+    return conversation.prompt_tokens + _size(conversation.messages[conversation.measured :]) // _CHARS_PER_TOKEN
 
 
 async def make_room(run: Run, threshold: int | None, ask: Callable[[Request], Awaitable[Reply]]) -> None:
@@ -53,9 +51,7 @@ async def make_room(run: Run, threshold: int | None, ask: Callable[[Request], Aw
         overflows = sum(failure.kind == "overflow" for failure in run.state.failures)
         reply = await ask(Request(_SUMMARISE, [UserMessage(_transcript(old, max(room >> overflows, 2000)))]))
         if not reply.text.strip() or reply.stop == "refusal":
-            raise ModelError(
-                "Asked to summarise the conversation, the model gave no summary.", "invalid_reply"
-            )
+            raise ModelError("Asked to summarise the conversation, the model gave no summary.", "invalid_reply")
         run.emit(ContextCompacted(intact=intact, summary=reply.text, usage=reply.usage))
     elif forced:
         raise ModelError(f"The input alone does not fit the model's window. {run.state.failures[-1].error}")
@@ -97,8 +93,6 @@ def _transcript(messages: Sequence[Message], limit: int) -> str:
         elif isinstance(message, ToolMessage):
             lines.append(f"Result of {message.name}: {clip(message.content, _RESULT_CHARS_IN_SUMMARY)}")
         else:
-            calls = (
-                f"[calls {call.name} with {to_json(call.arguments).decode()}]" for call in message.tool_calls
-            )
+            calls = (f"[calls {call.name} with {to_json(call.arguments).decode()}]" for call in message.tool_calls)
             lines.append(" ".join(["Assistant:", message.text, *calls]))
     return "\n".join(clip_together(lines, limit))

@@ -41,8 +41,6 @@ class Deltas:
         self._pieces.clear()
         if text:
             attempt = self._attempt
-            self._journal.emit(
-                ModelDelta(step=attempt.step, attempt=attempt.attempt, text=mask_secrets(text))
-            )
+            self._journal.emit(ModelDelta(step=attempt.step, attempt=attempt.attempt, text=mask_secrets(text)))
             self._journal.hurry()
             self._timer = asyncio.get_running_loop().call_later(_INTERVAL, self._flush)

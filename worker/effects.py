@@ -27,14 +27,10 @@ def settle_interrupted(journal: Journal) -> None:
     """On resuming: a `once` call that started and has no result will never have one."""
     for call in journal.state.open_calls():
         if call.started and call.started.effect == "once":
-            record_result(
-                journal, call, call.result("unknown", "The call was cut short, and was not run again.")
-            )
+            record_result(journal, call, call.result("unknown", "The call was cut short, and was not run again."))
 
 
-async def act(
-    run: Run, call: Call, tool: Tool, ctx: ToolContext, arguments: Arguments, key: Any
-) -> ToolFinished:
+async def act(run: Run, call: Call, tool: Tool, ctx: ToolContext, arguments: Arguments, key: Any) -> ToolFinished:
     if call.may_have_acted:
         return await _repeat(run, call, tool, ctx, arguments)
     started = ToolStarted(call=call.key, tool=call.tool, effect=tool.effect, arguments=call.arguments)
@@ -73,9 +69,7 @@ async def _start(
         if tool.effect == "once" and run.runtime.settings.replica_count:
             await _wait_for_replicas(run, started.seq)
         if isinstance(run.stop, End):
-            return call.result(
-                "unknown" if in_doubt else "error", "The run was ended just before this call began."
-            )
+            return call.result("unknown" if in_doubt else "error", "The run was ended just before this call began.")
         return await execute(run, call, tool, ctx, arguments, in_doubt)
 
 
@@ -91,9 +85,7 @@ async def _take_key(run: Run, call: Call, tool: Tool, arguments: Arguments, key:
         raise ToolError(_IN_DOUBT)
     if held.state == "done":
         first = "" if held.first_result is None else f" Its result was: {held.first_result}"
-        return call.result(
-            "duplicate", f"This action was already done, so it was not repeated.{first}", tool.effect
-        )
+        return call.result("duplicate", f"This action was already done, so it was not repeated.{first}", tool.effect)
     return None
 
 

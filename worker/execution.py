@@ -21,9 +21,7 @@ from runlane.worker.run import Leave, Run
 from runlane.worker.tools import Arguments, Tool, ToolError
 
 _REPR = reprlib.Repr()
-vars(_REPR).update(
-    {limit: 10_000 for limit in vars(_REPR) if limit.startswith("max") and limit != "maxlevel"}
-)
+vars(_REPR).update({limit: 10_000 for limit in vars(_REPR) if limit.startswith("max") and limit != "maxlevel"})
 
 
 async def read(run: Run, call: Call, tool: Tool, ctx: ToolContext, arguments: Arguments) -> ToolFinished:
@@ -42,18 +40,14 @@ async def execute(
         deadline = asyncio.timeout(tool.seconds)
         try:
             async with deadline:
-                value = await (
-                    tool.function(**arguments) if tool.is_async else _in_thread(run, tool, arguments)
-                )
+                value = await (tool.function(**arguments) if tool.is_async else _in_thread(run, tool, arguments))
         except ToolError as error:
             return call.result("unknown" if in_doubt else "error", safe_error(str(error)))
         except BaseException as error:
             if not is_own_failure(error):
                 raise
             run.runtime.log.crash("tool.crashed", error, run_id=run.id, tool=tool.name)
-            problem = (
-                f"{tool.name} timed out after {tool.seconds:g} s." if deadline.expired() else describe(error)
-            )
+            problem = f"{tool.name} timed out after {tool.seconds:g} s." if deadline.expired() else describe(error)
         else:
             return success(run, call, value)
         in_doubt = tool.effect != "read"

@@ -19,9 +19,7 @@ def must_ask(run: Run, call: Call, tool: Tool, kind: RequestKind, validated: Arg
     """Put a request to a person. It shows the defaults too, and what it shows is what will run."""
     assert isinstance(call.arguments, dict)
     parameters = tool.spec.parameters.get("properties", ())
-    defaults = {
-        name: value for name, value in validated.items() if name in parameters and name not in call.arguments
-    }
+    defaults = {name: value for name, value in validated.items() if name in parameters and name not in call.arguments}
     patience = seconds(run.definition.request_ttl)
     request = InputRequested(
         id=request_id(run.id, call.key, call.requests + 1),
@@ -43,9 +41,7 @@ def refusal_by_person(call: Call, tool: Tool | None) -> ToolFinished | None:
     assert request is not None and decision is not None
     who = "Staff" if request.kind == "approval" else "The user"
     if decision.verdict == "expired":
-        return call.result(
-            "skipped", f"The {request.kind} request expired with no reply, so the call did not run."
-        )
+        return call.result("skipped", f"The {request.kind} request expired with no reply, so the call did not run.")
     if decision.verdict == "rejected":
         reason = f" Reason: {clip(decision.text, _REASON_CHARS)}" if decision.text else ""
         return call.result("refused", f"{who} rejected this call, so it did not run.{reason}")

@@ -13,9 +13,7 @@ _NO_PRICE = "Limits(cost=...) cannot be kept, because {} has no known price. Giv
 def exhaustion(run: Run) -> Ending | None:
     state, limits = run.state, run.state.limits
     if limits.tokens and state.tokens >= limits.tokens:
-        return escalated(
-            "tokens", f"The run used {state.tokens:,} tokens, and its limit is {limits.tokens:,}."
-        )
+        return escalated("tokens", f"The run used {state.tokens:,} tokens, and its limit is {limits.tokens:,}.")
     if limits.cost:
         if any(usage.cost is None for usage in state.usages):
             return failed(_NO_PRICE.format("a reply came from a model that"))

@@ -1,6 +1,5 @@
 """The worker's log, on stderr. Lines carry run ids and never message content."""
 
-import logging
 import sys
 import traceback
 from time import monotonic
@@ -24,24 +23,18 @@ class Log:
         renderer: list[Processor] = (
             [_escape, structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty())] if as_text else [_as_json]
         )
-        logger = structlog.make_filtering_bound_logger(logging.getLevelNamesMapping()[level.upper()])(
+        logger = structlog.wrap_logger(
             structlog.WriteLogger(sys.stderr),
             [structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso"), *renderer],
-            {},
-        )
-        self.debug, self.info, self.warning, self.error = (
-            logger.debug,
-            logger.info,
-            logger.warning,
-            logger.error,
-        )
+            structlog.make_filtering_bound_logger(level),
+            context_class=dict,
+        ).bind()
+        self.debug, self.info, self.warning, self.error = logger.debug, logger.info, logger.warning, logger.error
         self._quiet_until = 0.0
 
     def crash(self, event: str, error: BaseException, **fields: Any) -> None:
         """Log a traceback, without local variables and with credentials masked."""
-        trace = (
-            "".join(traceback.format_exception(error))[-20_000:].encode(errors="backslashreplace").decode()
-        )
+        trace = "".join(traceback.format_exception(error))[-20_000:].encode(errors="backslashreplace").decode()
         self.error(event, **fields, exception=mask_credentials(trace))
 
     def redis_error(self, error: Exception) -> None:

@@ -26,15 +26,11 @@ def load_app(target: str) -> App:
     except ModuleNotFoundError as error:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise
-        raise DefinitionError(
-            f"There is no module {module_name!r} here. Name an app as module:attribute."
-        ) from None
+        raise DefinitionError(f"There is no module {module_name!r} here. Name an app as module:attribute.") from None
     app = getattr(module, attribute, None)
     if not isinstance(app, App):
         apps = [name for name, value in vars(module).items() if isinstance(value, App)]
-        hint = (
-            suggest(attribute, apps) or f" Its apps: {', '.join(apps) or 'none; make one with App([...])'}."
-        )
+        hint = suggest(attribute, apps) or f" Its apps: {', '.join(apps) or 'none; make one with App([...])'}."
         raise DefinitionError(f"{module_name}:{attribute} is not an App.{hint}")
     return app
 

@@ -39,9 +39,7 @@ class Prompt:
         request = self._request
         if request.messages is not conversation.messages:
             request.messages, request.cache = conversation.messages, {}
-        request.edited = conversation.edited or (
-            conversation.setup is not None and conversation.setup != self.setup
-        )
+        request.edited = conversation.edited or (conversation.setup is not None and conversation.setup != self.setup)
         return request
 
 

@@ -56,9 +56,7 @@ class Route:
 
         # A model that may only have stumbled gets a second try before the next one is used.
         down = kind in ("transient", "rate_limit")
-        if kind == "fatal" or (
-            down and (len(self._kinds_here) > 1 or (error.retry_after or 0) > LONGEST_WAIT_IN_SLOT)
-        ):
+        if kind == "fatal" or (down and (len(self._kinds_here) > 1 or (error.retry_after or 0) > LONGEST_WAIT_IN_SLOT)):
             self._move_on()
         wait = max(self._not_before[self._position] - now, 0.0)
         if down and self._position <= start:
@@ -66,9 +64,7 @@ class Route:
 
         since = self._failures[0].at if self._failures else now
         if now + wait - since > seconds(self._kit.agent.outage):
-            raise End(
-                failed(f"The model {failing.name} is unavailable for longer than outage= allows: {error}")
-            )
+            raise End(failed(f"The model {failing.name} is unavailable for longer than outage= allows: {error}"))
         run.emit(
             ModelRetried(
                 step=run.state.step + 1,
@@ -81,9 +77,7 @@ class Route:
                 fallback=self.model.name if self._position != start else None,
             )
         )
-        run.runtime.log.warning(
-            "model.retried", run_id=run.id, model=failing.name, kind=kind, wait=round(wait, 2)
-        )
+        run.runtime.log.warning("model.retried", run_id=run.id, model=failing.name, kind=kind, wait=round(wait, 2))
         if wait > LONGEST_WAIT_IN_SLOT:
             raise Park(f"Waiting to try the model {self.model.name} again.", wait)
         await asyncio.sleep(wait)

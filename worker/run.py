@@ -80,9 +80,7 @@ class Run:
             try:
                 self._context = definition.context_type.validate_json(to_json(self.job.context or {}))
             except ValidationError as error:
-                raise End(
-                    failed(f"The job's context does not fit {definition!r}: {explain(error)}")
-                ) from None
+                raise End(failed(f"The job's context does not fit {definition!r}: {explain(error)}")) from None
 
     async def work(self) -> Leave:
         """Drive the run until it ends, parks or is interrupted."""
@@ -135,12 +133,14 @@ class Run:
         if not self._throttled:
             self._stop_clock()
             self._throttled_since = monotonic()
+            self.runtime.throttled += 1
         self._throttled += 1
         try:
             yield
         finally:
             self._throttled -= 1
             if not self._throttled:
+                self.runtime.throttled -= 1
                 waited = monotonic() - self._throttled_since
                 if waited > _NOTABLE_WAIT:
                     self.emit(RunThrottled(limit=limit, seconds=waited))
@@ -152,9 +152,7 @@ class Run:
 
     def _start_clock(self) -> None:
         if limit := self.state.limits.time:
-            self._deadline = asyncio.get_running_loop().call_later(
-                limit - self.state.worked, self._out_of_time
-            )
+            self._deadline = asyncio.get_running_loop().call_later(limit - self.state.worked, self._out_of_time)
 
     def _stop_clock(self) -> None:
         if self._deadline:

@@ -55,6 +55,8 @@ class Runtime:
     threads: ThreadPoolExecutor
     deps: Any = None
     kits: dict[str, Kit] = field(default_factory=dict)
+    throttled: int = 0
+    """Runs that are waiting, in their slots, on a fleet-wide limit."""
 
     async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Repeat a Redis call for as long as Redis is away."""
@@ -62,9 +64,7 @@ class Runtime:
 
 
 @asynccontextmanager
-async def open_runtime(
-    app: App, settings: WorkerSettings, log: Log, overrides: Overrides
-) -> AsyncIterator[Runtime]:
+async def open_runtime(app: App, settings: WorkerSettings, log: Log, overrides: Overrides) -> AsyncIterator[Runtime]:
     """Whatever is wrong with an app shows here, before the first run is claimed."""
     async with AsyncExitStack() as stack:
         threads = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="runlane-tool")
@@ -109,7 +109,5 @@ def _lifespan(app: App, lifespan: Callable[..., Any]) -> AbstractAsyncContextMan
     takes_app = any(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
     manager = make(app) if takes_app else make()
     if not isinstance(manager, AbstractAsyncContextManager):
-        raise DefinitionError(
-            "lifespan= must be an `async def` that yields once, or an async context manager."
-        )
+        raise DefinitionError("lifespan= must be an `async def` that yields once, or an async context manager.")
     return manager

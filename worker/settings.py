@@ -19,9 +19,7 @@ def _split(value: Any) -> Any:
 
 
 class WorkerSettings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix="RUNLANE_", env_ignore_empty=True, use_attribute_docstrings=True
-    )
+    model_config = SettingsConfigDict(env_prefix="RUNLANE_", env_ignore_empty=True, use_attribute_docstrings=True)
 
     redis: str = Field(DEFAULT_URL, repr=False)
     """A redis://, rediss://, unix:// or redis+sentinel:// URL."""

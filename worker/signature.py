@@ -53,7 +53,7 @@ def read_signature(function: Callable[..., Any], name: str) -> Signature:
 
     context_parameter = None
     fields: dict[str, Any] = {}
-    names = []
+    names: list[str] = []
     for parameter in inspect.signature(function).parameters.values():
         hint = _checked_hint(name, parameter, hints)
         if hint is ToolContext:
@@ -93,6 +93,7 @@ def _checked_hint(tool: str, parameter: inspect.Parameter, hints: dict[str, Any]
     if parameter.name not in hints:
         example = "ToolContext" if parameter.name == "ctx" else "str"
         raise DefinitionError(
-            f"Tool {tool!r}: the parameter {parameter.name!r} has no type. Add one, as in `{parameter.name}: {example}`."
+            f"Tool {tool!r}: the parameter {parameter.name!r} has no type. "
+            f"Add one, as in `{parameter.name}: {example}`."
         )
     return hints[parameter.name]

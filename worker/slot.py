@@ -68,14 +68,10 @@ class Slot:
         else:
             memory, past = Memory(doubts=claim.doubts), ()
         definition = runtime.app.agents.get(claim.agent)
-        if (
-            memory.agent
-            and isinstance(definition, Agent)
-            and memory.agent not in runtime.app.reachable(definition)
-        ):
+        if memory.agent and isinstance(definition, Agent) and memory.agent not in runtime.app.reachable(definition):
             memory.agent = None
         limits = definition.all_limits if definition else DEFAULT_LIMITS
-        self.journal = Journal(claim, writer, limits.lowered(claim.job and claim.job.limits), memory, past)
+        self.journal = Journal(claim, writer, limits.lowered(claim.job.limits if claim.job else None), memory, past)
         self.journal.on_lost, self.journal.on_commit = self.hand_back, observe
         return self.journal
 

@@ -148,9 +148,7 @@ class Steps:
 
         if call := run.state.calls.get(key):
             if call.tool != tool or canonical(call.asked) != canonical(arguments):
-                await self._fail(
-                    End(failed(f"{_CHANGED} Its step {name!r} now has another tool or other arguments."))
-                )
+                await self._fail(End(failed(f"{_CHANGED} Its step {name!r} now has another tool or other arguments.")))
             self._unvisited.discard(key)
             if not self._unvisited:
                 self._replayed.set()

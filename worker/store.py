@@ -33,9 +33,7 @@ class Store:
             live.update(deepcopy(saved))
             result.notice = f"The changes to ctx.state were not saved: {safe_error(str(error))}"
             return
-        result.state = {
-            name: value for name, value in current.items() if (name, value) not in saved.items()
-        } or None
+        result.state = {name: value for name, value in current.items() if (name, value) not in saved.items()} or None
         result.state_removed = [name for name in saved if name not in current] or None
 
 

@@ -25,13 +25,9 @@ def _parameters(input: Words) -> None:
     """
 
 
-def delegating_tool(
-    child: "Runnable", name: str | None, description: str | None, options: ToolOptions
-) -> Tool:
+def delegating_tool(child: "Runnable", name: str | None, description: str | None, options: ToolOptions) -> Tool:
     for option in options.keys() - _OPTIONS:
-        raise DefinitionError(
-            f"as_tool() takes {', '.join(sorted(_OPTIONS))}; set {option}= on the child's own tools."
-        )
+        raise DefinitionError(f"as_tool() takes {', '.join(sorted(_OPTIONS))}; set {option}= on the child's own tools.")
 
     def start(run: Run, call: Call, arguments: Arguments) -> None:
         if len(run.journal.claim.lineage) >= MAX_DEPTH:

@@ -82,7 +82,7 @@ async def embedded(
     `model` stands in for every agent's, or for some by name; `deps` for the app's lifespan; and `tool` may swap
     each tool for another. Other keywords are `WorkerSettings`; `redis=` uses a real Redis.
     """
-    defaults = {
+    defaults: dict[str, Any] = {
         "redis": f"memory://{secrets.token_hex(8)}",
         "drain": 0,
         "log_level": "error",

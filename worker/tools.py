@@ -16,6 +16,7 @@ from runlane.schemas.base import digest
 from runlane.schemas.calls import Call
 from runlane.schemas.errors import DefinitionError
 from runlane.schemas.events import ToolFinished
+from runlane.schemas.people import RequestKind
 from runlane.schemas.result import EffectKind
 from runlane.worker.context import ToolContext
 from runlane.worker.models.base import ToolSpec
@@ -103,9 +104,7 @@ class Tool:
         for option in ("allow", "check", "key", "approval", "confirm"):
             value = getattr(self, option)
             if not (
-                callable(value)
-                or value is None
-                or (isinstance(value, bool) and option in ("approval", "confirm"))
+                callable(value) or value is None or (isinstance(value, bool) and option in ("approval", "confirm"))
             ):
                 raise DefinitionError(f"Tool {name!r}: {option}= must be a function, not {value!r}.")
         for option in ("timeout", "key_ttl", "concurrency"):
@@ -113,6 +112,8 @@ class Tool:
                 raise DefinitionError(f"Tool {name!r}: {option}= must be above zero.")
         self.name = name
         self.seconds = None if self.timeout is None else seconds(self.timeout)
+        gates: dict[RequestKind, bool | Hook] = {"confirmation": self.confirm, "approval": self.approval}
+        self.gates = [(kind, gate) for kind, gate in gates.items() if gate]
         self.is_async = inspect.iscoroutinefunction(self.function)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -146,9 +147,7 @@ def tool(
     if function is not None:
         raise DefinitionError(f'A tool needs an effect, as in @tool(effect="read"). {_CHOOSE_AN_EFFECT}')
     for option in options.keys() - ToolOptions.__annotations__.keys():
-        raise DefinitionError(
-            f"@tool has no option {option!r}.{suggest(option, ToolOptions.__annotations__)}"
-        )
+        raise DefinitionError(f"@tool has no option {option!r}.{suggest(option, ToolOptions.__annotations__)}")
 
     def define(function: Callable[..., Any]) -> Tool:
         tool_name = name or function.__name__

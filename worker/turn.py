@@ -17,9 +17,7 @@ async def run_turn(run: Run, tools: Mapping[str, Tool]) -> None:
             await run_call(run, group[0], tools)
             continue
         # With return_exceptions, gather waits for every call even when cancelled, so none outlives the run.
-        for outcome in await asyncio.gather(
-            *[run_call(run, call, tools) for call in group], return_exceptions=True
-        ):
+        for outcome in await asyncio.gather(*[run_call(run, call, tools) for call in group], return_exceptions=True):
             if outcome:
                 raise outcome
     run.store.live = None
@@ -29,9 +27,7 @@ async def run_turn(run: Run, tools: Mapping[str, Tool]) -> None:
 
 def waiting_for(calls: Sequence[Call]) -> str:
     waits = [
-        "an answer to a question"
-        if call.request.kind == "question"
-        else f"{call.request.kind} of {call.tool}"
+        "an answer to a question" if call.request.kind == "question" else f"{call.request.kind} of {call.tool}"
         for call in calls
         if call.request and call.awaits_person
     ]

@@ -42,9 +42,7 @@ class Worker(arq.Worker):
     Make it inside a running event loop, await `main()`, and call `stop()` to drain.
     """
 
-    def __init__(
-        self, app: App, settings: WorkerSettings | None = None, overrides: Overrides | None = None
-    ) -> None:
+    def __init__(self, app: App, settings: WorkerSettings | None = None, overrides: Overrides | None = None) -> None:
         self.app = app
         self.settings = settings or WorkerSettings()
         self.name = f"{socket.gethostname()[:24]}-{os.getpid()}-{secrets.token_hex(4)}"
@@ -57,9 +55,7 @@ class Worker(arq.Worker):
         self._stopping = asyncio.Event()
         self._out_of_patience = asyncio.Event()
         self._started_at = time()
-        self._holder = Holder(
-            self.link, self.name, self.settings.queue, list(app.agents), self.settings.lease
-        )
+        self._holder = Holder(self.link, self.name, self.settings.queue, list(app.agents), self.settings.lease)
 
         cron_jobs = [arq.cron(self._tidy, name="tidy", second=_TIDY_SECONDS)]
         super().__init__(
@@ -104,9 +100,7 @@ class Worker(arq.Worker):
                 self._every(self.poll_delay_s, self._poll_iteration),
             ]
             background = [tasks.create_task(duty) for duty in duties]
-            self.log.info(
-                "worker.started", worker=self.name, queues=self.settings.queue, agents=list(self.app.agents)
-            )
+            self.log.info("worker.started", worker=self.name, queues=self.settings.queue, agents=list(self.app.agents))
             self.ready.set()
 
             await self._stopping.wait()
@@ -125,9 +119,7 @@ class Worker(arq.Worker):
             return
         finished = asyncio.create_task(asyncio.wait(self.slots.tasks.values()))
         hurried = asyncio.create_task(self._out_of_patience.wait())
-        await asyncio.wait(
-            [finished, hurried], timeout=self.settings.drain, return_when=asyncio.FIRST_COMPLETED
-        )
+        await asyncio.wait([finished, hurried], timeout=self.settings.drain, return_when=asyncio.FIRST_COMPLETED)
         hurried.cancel()
         self.slots.hand_back_all()
         await finished
@@ -168,7 +160,7 @@ class Worker(arq.Worker):
             await self._tidy({})  # a full Redis may refuse the cron job that would free it
         return more
 
-    async def _tidy(self, _: dict[Any, Any]) -> None:
+    async def _tidy(self, ctx: dict[Any, Any], *_: Any, **__: Any) -> None:
         await tidy(self.link, self.settings.keep_runs)
 
     def _observe(self, journal: Journal, events: Sequence[Event]) -> None:

@@ -80,11 +80,7 @@ def workflow(body: Body | None = None, /, *, name: str | None = None, **options:
 
     def define(body: Body) -> Workflow:
         if not inspect.iscoroutinefunction(body) or len(inspect.signature(body).parameters) != 2:
-            raise DefinitionError(
-                f"A workflow has the form `async def {body.__name__}(flow: Flow, input: str)`."
-            )
-        return Workflow(
-            name or body.__name__, body=body, **{"description": inspect.getdoc(body) or "", **options}
-        )
+            raise DefinitionError(f"A workflow has the form `async def {body.__name__}(flow: Flow, input: str)`.")
+        return Workflow(name or body.__name__, body=body, **{"description": inspect.getdoc(body) or "", **options})
 
     return define(body) if body else define

@@ -57,9 +57,7 @@ def fits(value, kind):
 def check(client, body):
     assert fits(body, PLAIN_AND_STREAMED[client]), body
     assert body.get("tools") != []
-    {OpenAIChat: _check_chat, OpenAIResponses: _check_responses, AnthropicMessages: _check_anthropic}[client](
-        body
-    )
+    {OpenAIChat: _check_chat, OpenAIResponses: _check_responses, AnthropicMessages: _check_anthropic}[client](body)
 
 
 def _check_calls(calls, results, id_pattern):
@@ -75,9 +73,7 @@ def _check_calls(calls, results, id_pattern):
 def _check_chat(body):
     messages = body["messages"]
     assert re.fullmatch(r"s?u(a(t+u?|u))*", "".join(message["role"][0] for message in messages))
-    assert all(
-        message["content"] or message.get("tool_calls") for message in messages if message["role"] != "tool"
-    )
+    assert all(message["content"] or message.get("tool_calls") for message in messages if message["role"] != "tool")
     calls = [
         (call["id"], call["function"]["name"], call["function"]["arguments"])
         for message in messages

@@ -37,9 +37,7 @@ class Answer:
 
 def head(status=200, content_type="text/event-stream", headers=None):
     fields = {"content-type": content_type, "transfer-encoding": "chunked", **(headers or {})}
-    return (
-        f"HTTP/1.1 {status} X\r\n" + "".join(f"{k}: {v}\r\n" for k, v in fields.items()) + "\r\n"
-    ).encode()
+    return (f"HTTP/1.1 {status} X\r\n" + "".join(f"{k}: {v}\r\n" for k, v in fields.items()) + "\r\n").encode()
 
 
 def chunk(data):
@@ -205,18 +203,12 @@ def as_events(client, body):
             items.append({"type": "response.output_item.done", "item": item})
         ending = body["status"] if body["status"] in ("completed", "failed") else "incomplete"
         return [*items, {"type": f"response.{ending}", "response": body}]
-    items = [
-        {"type": "message_start", "message": {"content": [], "usage": body["usage"] | {"output_tokens": 1}}}
-    ]
+    items = [{"type": "message_start", "message": {"content": [], "usage": body["usage"] | {"output_tokens": 1}}}]
     for index, block in enumerate(body["content"]):
         start = dict(block)
-        deltas = [
-            {"type": f"{k}_delta", k: block[k]} for k in ("text", "thinking", "signature") if k in block
-        ]
+        deltas = [{"type": f"{k}_delta", k: block[k]} for k in ("text", "thinking", "signature") if k in block]
         start |= {key: "" for key in ("text", "thinking", "signature") if key in block}
-        deltas += [
-            {"type": "citations_delta", "citation": citation} for citation in start.pop("citations", [])
-        ]
+        deltas += [{"type": "citations_delta", "citation": citation} for citation in start.pop("citations", [])]
         if "input" in block:
             start["input"], whole = {}, json.dumps(block["input"])
             deltas += [{"type": "input_json_delta", "partial_json": part} for part in (whole[:3], whole[3:])]

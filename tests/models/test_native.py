@@ -177,9 +177,7 @@ async def test_a_paused_reply_goes_back_last_and_unchanged():
 
 
 def drops_thinking(received):
-    asked = received.body.get("thinking", {}).get("block_binding") == {
-        "prefix_mismatch_behavior": "drop_block"
-    }
+    asked = received.body.get("thinking", {}).get("block_binding") == {"prefix_mismatch_behavior": "drop_block"}
     assert asked == ("thinking-binding-controls" in received.headers.get("anthropic-beta", ""))
     return asked
 

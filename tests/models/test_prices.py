@@ -31,9 +31,7 @@ def listed(name, provider, when=None, context=None, **tokens):
     return pytest.approx(float(price.total_price), rel=1e-9)
 
 
-@pytest.mark.parametrize(
-    "preset", [row for row in PRESETS.values() if row.priced_as], ids=lambda row: row.name
-)
+@pytest.mark.parametrize("preset", [row for row in PRESETS.values() if row.priced_as], ids=lambda row: row.name)
 def test_listed_models_cost_what_genai_prices_says_at_any_size_and_hour(preset, monkeypatch):
     rng, checked = random.Random(4), 0
     [models] = [provider.models for provider in providers if provider.id == preset.priced_as]
@@ -42,9 +40,7 @@ def test_listed_models_cost_what_genai_prices_says_at_any_size_and_hour(preset, 
             continue
         for prompt in (900, 200_000, 200_001, 272_001):
             when = datetime(rng.choice([2025, 2027]), 1, 4, rng.randrange(24), 30, tzinfo=UTC)
-            tokens = prices.Tokens(
-                prompt, rng.randrange(400), 300, rng.randrange(300), 500, rng.randrange(500)
-            )
+            tokens = prices.Tokens(prompt, rng.randrange(400), 300, rng.randrange(300), 500, rng.randrange(500))
             with monkeypatch.context() as patch:
                 patch.setattr(prices.time, "time", when.timestamp)
                 cost = tariff(tokens)
@@ -76,16 +72,12 @@ async def test_anthropic_counts_and_prices_its_cache():
     counts = usage.input_tokens, usage.cached_tokens, usage.cache_write_tokens, usage.reasoning_tokens
     assert counts == (3007, 2000, 1000, 20)
     cache = {"cache_read_tokens": 2000, "cache_write_tokens": 1000, "cache_write_1h_tokens": 400}
-    assert usage.cost == listed(
-        "claude-sonnet-4-5", "anthropic", input_tokens=3007, output_tokens=60, **cache
-    )
+    assert usage.cost == listed("claude-sonnet-4-5", "anthropic", input_tokens=3007, output_tokens=60, **cache)
 
 
 async def test_a_dearer_service_tier_is_priced():
     tier = {"service_tier": "priority"}
-    cost = (
-        await ask(OpenAIChat, HELLO[OpenAIChat], name="gpt-5", provider="openai", extra_body=tier)
-    ).usage.cost
+    cost = (await ask(OpenAIChat, HELLO[OpenAIChat], name="gpt-5", provider="openai", extra_body=tier)).usage.cost
     assert cost == listed("gpt-5", "openai", context=tier, input_tokens=10, output_tokens=5)
     assert cost != listed("gpt-5", "openai", input_tokens=10, output_tokens=5)
 
@@ -108,9 +100,7 @@ async def test_reasoning_that_only_the_total_shows_is_paid_for():
 async def test_an_unknown_cost_is_none():
     assert (await ask(OpenAIChat, HELLO[OpenAIChat], name="gpt-oss-20b")).usage.cost is None
     for usage in (None, {"prompt_tokens": 0, "completion_tokens": 0}):
-        assert (
-            await ask(OpenAIChat, plain(chat() | {"usage": usage}), prices=Prices(1, 1))
-        ).usage.cost is None
+        assert (await ask(OpenAIChat, plain(chat() | {"usage": usage}), prices=Prices(1, 1))).usage.cost is None
 
 
 @pytest.mark.parametrize(

@@ -45,9 +45,7 @@ async def test_a_recording_reads_as_expected_however_it_is_cut(recording, pieces
     if recording["expect"].get("error"):
         with pytest.raises(ModelError) as caught:
             await ask(client, answer)
-        assert caught.value.kind == next(
-            (k for sign, k in KINDS.items() if sign in recording["body"]), "fatal"
-        )
+        assert caught.value.kind == next((k for sign, k in KINDS.items() if sign in recording["body"]), "fatal")
         return
     reply = await ask(client, answer)
     assert recording["expect"] == {

@@ -53,10 +53,7 @@ def fragment(arguments=None, name=None, **more):
         ({"n": 2**70}, {"n": 2**70}),
         (nested(MAX_NESTING), check_nesting(json.loads(nested(MAX_NESTING)))),
         *[(blank, {}) for blank in ("", " ", None, "null")],
-        *[
-            (raw, raw)
-            for raw in ('{"a": ', "[1]", '"x"', '{"a": NaN}', '{"a": [1e999]}', '{"a": "\\ud83d"}', "{}{}")
-        ],
+        *[(raw, raw) for raw in ('{"a": ', "[1]", '"x"', '{"a": NaN}', '{"a": [1e999]}', '{"a": "\\ud83d"}', "{}{}")],
         (nested(MAX_NESTING + 1), nested(MAX_NESTING + 1)),
         (nested(5000), nested(5000)),
     ],
@@ -131,9 +128,7 @@ async def test_content_may_alternate_between_parts_and_strings():
 
 
 async def test_inline_thinking_is_text():
-    assert (
-        await ask(OpenAIChat, plain(chat("eos", content="<think>Hm</think>4")))
-    ).text == "<think>Hm</think>4"
+    assert (await ask(OpenAIChat, plain(chat("eos", content="<think>Hm</think>4")))).text == "<think>Hm</think>4"
 
 
 async def test_the_last_usage_of_a_stream_counts():
@@ -183,9 +178,7 @@ RICH = {
     OpenAIResponses: response(
         {"type": "reasoning", "id": "rs", "encrypted_content": "x"}, said("Hi", id="m"), function_call(id="f")
     ),
-    AnthropicMessages: message(
-        {"type": "thinking", "thinking": "Hm", "signature": "x"}, text("Hi"), tool_use()
-    ),
+    AnthropicMessages: message({"type": "thinking", "thinking": "Hm", "signature": "x"}, text("Hi"), tool_use()),
 }
 JUNK = [None, True, -1, 2**80, 1.5, float("inf"), "", "\ud800", [], [None], [[1]], {}, {"type": []}, {"a": 1}]
 
@@ -234,10 +227,7 @@ def test_events_are_the_same_for_any_line_ending_and_any_cuts():
         expected, lines = [], []
         for _ in range(rng.randrange(1, 5)):
             name = rng.choice([b"", b"error"])
-            data = [
-                rng.choice([b"{}", "é\u2028😀".encode(), b"data: x", b"a\x0bb"])
-                for _ in range(rng.randint(1, 3))
-            ]
+            data = [rng.choice([b"{}", "é\u2028😀".encode(), b"data: x", b"a\x0bb"]) for _ in range(rng.randint(1, 3))]
             expected.append((name, b"\n".join(data)))
             lines += rng.choice([[], [b": comment", b""], [b"id: 1"]]) + ([b"event: " + name] if name else [])
             lines += [rng.choice([b"data: ", b"data:"]) + line for line in data] + [b""]

@@ -25,9 +25,7 @@ def random_turn(rng):
         for _ in range(rng.choice([0, 0, 1, 3]))
     ]
     native = rng.choice([None, Native("elsewhere", [{"type": "thinking", "signature": "foreign"}])])
-    results = [
-        ToolMessage(call.id, call.name, rng.choice(["", "found"]), rng.random() < 0.3) for call in calls
-    ]
+    results = [ToolMessage(call.id, call.name, rng.choice(["", "found"]), rng.random() < 0.3) for call in calls]
     return [AssistantMessage(rng.choice(["", "\n", "So"]), calls, native), *results]
 
 
@@ -117,9 +115,7 @@ async def test_results_pair_with_calls_by_position_and_good_ids_are_kept():
 
 
 async def test_repeated_kimi_ids_keep_their_form():
-    body = await sent(
-        OpenAIChat, question(UserMessage("Hi"), *calling("functions.lookup:0") * 2), provider="vllm"
-    )
+    body = await sent(OpenAIChat, question(UserMessage("Hi"), *calling("functions.lookup:0") * 2), provider="vllm")
     assert [m["tool_call_id"] for m in body["messages"][3::2]] == ["functions.lookup:0", "functions.lookup:1"]
 
 

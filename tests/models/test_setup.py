@@ -94,9 +94,7 @@ async def test_a_wrong_header_key_or_proxy_fails_at_start(option, named):
     assert KEY not in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    "preset", [row for row in PRESETS.values() if not row.self_hosted], ids=lambda row: row.name
-)
+@pytest.mark.parametrize("preset", [row for row in PRESETS.values() if not row.self_hosted], ids=lambda row: row.name)
 async def test_a_missing_key_fails_at_start_and_names_the_variable(preset, monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", "https://example.openai.azure.com")
     for model in (
@@ -139,9 +137,7 @@ async def test_a_key_from_the_environment_goes_elsewhere_only_when_asked_for(cli
     async with serving() as provider:
         for options in ({}, {"provider": "openai"}, {"provider": "anthropic"}):
             assert KEY not in str(await received_from(client("m", provider.url, **options), provider))
-        assert KEY in str(
-            await received_from(client("m", provider.url, api_key_env="OPENAI_API_KEY"), provider)
-        )
+        assert KEY in str(await received_from(client("m", provider.url, api_key_env="OPENAI_API_KEY"), provider))
 
 
 @pytest.mark.parametrize(
@@ -154,9 +150,7 @@ def test_a_lookalike_address_is_not_the_provider(url):
 
 async def test_a_base_url_may_carry_a_query_and_headers_override_ours():
     async with serving() as provider:
-        model = AnthropicMessages(
-            "m", f"{provider.url}/?api-version=1", headers={"Anthropic-Version": "next"}
-        )
+        model = AnthropicMessages("m", f"{provider.url}/?api-version=1", headers={"Anthropic-Version": "next"})
         received = await received_from(model, provider)
     assert received.line == "POST /v1/messages?api-version=1 HTTP/1.1"
     assert received.headers["anthropic-version"] == "next"
@@ -165,9 +159,7 @@ async def test_a_base_url_may_carry_a_query_and_headers_override_ours():
 async def test_credentials_show_nowhere_even_when_echoed():
     secrets = [KEY, "in-a-header-123", "in-the-query-123"]
     async with serving(plain({"error": " ".join(secrets)}, 401)) as provider:
-        model = OpenAIChat(
-            "m", f"{provider.url}?code={secrets[2]}", KEY, headers={"X-Auth": f"Bearer {secrets[1]}"}
-        )
+        model = OpenAIChat("m", f"{provider.url}?code={secrets[2]}", KEY, headers={"X-Auth": f"Bearer {secrets[1]}"})
         with pytest.raises(ModelError) as caught:
             async with model:
                 await model.reply(question())
@@ -177,9 +169,7 @@ async def test_credentials_show_nowhere_even_when_echoed():
 
 async def test_a_login_in_the_base_url_becomes_a_header():
     async with serving() as provider:
-        received = await received_from(
-            OpenAIChat("m", f"http://me:p%40ssword-1@{provider.address}/v1"), provider
-        )
+        received = await received_from(OpenAIChat("m", f"http://me:p%40ssword-1@{provider.address}/v1"), provider)
     assert received.headers["authorization"] == f"Basic {base64.b64encode(b'me:p@ssword-1').decode()}"
     assert mask_secrets("p@ssword-1") != "p@ssword-1"
 
@@ -193,9 +183,7 @@ async def test_requests_go_through_a_proxy(variable, monkeypatch):
         model = OpenAIChat("m", f"http://{BEHIND_THE_PROXY}/v1", proxy=None if variable else address)
         received = await received_from(model, proxy)
     assert received.line == f"POST http://{BEHIND_THE_PROXY}/v1/chat/completions HTTP/1.1"
-    assert (
-        received.headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:proxy-password').decode()}"
-    )
+    assert received.headers["proxy-authorization"] == f"Basic {base64.b64encode(b'me:proxy-password').decode()}"
     assert mask_secrets("proxy-password") != "proxy-password"
 
 

@@ -37,10 +37,7 @@ def incomplete(reason, *output):
 @pytest.mark.parametrize(
     ("client", "body", "stop", "calls"),
     [
-        *[
-            (OpenAIChat, chat(reason, content="Hi"), "done", 0)
-            for reason in ("stop", "eos", "", None, "novel")
-        ],
+        *[(OpenAIChat, chat(reason, content="Hi"), "done", 0) for reason in ("stop", "eos", "", None, "novel")],
         (OpenAIChat, chat(content=None), "done", 0),
         (OpenAIChat, chat("tool_calls", tool_calls=[chat_call()]), "done", 1),
         (OpenAIChat, chat("stop", tool_calls=[chat_call()]), "done", 1),

@@ -79,9 +79,7 @@ class WorkerProcess:
     """`runlane worker APP`. `settings` become RUNLANE_* variables."""
 
     def __init__(self, app, redis_url, log_path, env=None, **settings):
-        variables = {
-            f"RUNLANE_{name.upper()}": str(value) for name, value in {"redis": redis_url, **settings}.items()
-        }
+        variables = {f"RUNLANE_{name.upper()}": str(value) for name, value in {"redis": redis_url, **settings}.items()}
         self.log_path = Path(log_path)
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(

@@ -89,9 +89,7 @@ class AnthropicReader(Reader):
             elif block["type"] == "tool_use":
                 calls.append(tool_call(block.get("id"), block.get("name"), block.get("input")))
                 caller = block.get("caller")
-                layout.append(
-                    call_slot({"caller": caller} if caller and caller != {"type": "direct"} else {})
-                )
+                layout.append(call_slot({"caller": caller} if caller and caller != {"type": "direct"} else {}))
             else:
                 layout.append(block)
         stop = _STOPS.get(self._reason, "done")

@@ -59,11 +59,7 @@ def find_base_url(preset: Preset, base_url: str | None) -> SplitResult:
 def find_key(preset: Preset, url: SplitResult, *, url_given: bool, headers: Mapping[str, str]) -> str:
     """The provider's key from the environment, or "" where none is needed or none may be sent."""
     at_provider = preset_at(url.geturl()) is preset
-    if (
-        not preset.key_variable
-        or (url_given and not at_provider)
-        or _KEY_HEADERS & {*map(str.lower, headers)}
-    ):
+    if not preset.key_variable or (url_given and not at_provider) or _KEY_HEADERS & {*map(str.lower, headers)}:
         return ""
     return key_from(preset.key_variable) if at_provider else os.environ.get(preset.key_variable, "")
 

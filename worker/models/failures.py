@@ -91,9 +91,7 @@ def _describe(body: Any) -> tuple[str, list[str]]:
     parts = [error, *(part for part in inner if isinstance(part, dict))]
     said = [part.get(name) for part in parts for name in ("message", "error", "detail", "raw")]
     labels = [part.get(name) for part in parts for name in ("type", "code", "error_code", "status_code")]
-    codes = [
-        str(label).lower() for label in labels if label and type(label) in (str, int) and label != "error"
-    ]
+    codes = [str(label).lower() for label in labels if label and type(label) in (str, int) and label != "error"]
     return ": ".join(map(_words, filter(None, said))) or _words(error), [*dict.fromkeys(codes)]
 
 

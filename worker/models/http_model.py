@@ -101,9 +101,7 @@ class HttpModel(ABC):
         self.priced = self.prices is not None
         self._tariff: Tariff | None = None
         self._origin = ""
-        self._cap = (
-            max(count_in(dict(self.extra_body), name) for name in _CAP_FIELDS) or self.max_output_tokens
-        )
+        self._cap = max(count_in(dict(self.extra_body), name) for name in _CAP_FIELDS) or self.max_output_tokens
         self._is_call_id = re.compile(self._call_id or self._preset.call_id).fullmatch
         self._endings: dict[Hashable, tuple[bytes, Json | None]] = {}
         self._transports: dict[asyncio.AbstractEventLoop, Transport] = {}
@@ -121,9 +119,7 @@ class HttpModel(ABC):
         if cap is not None and not (isinstance(cap, int) and cap > 0):
             raise DefinitionError(f"max_output_tokens must be a whole number above zero, not {cap!r}")
         if not isinstance(self.prices, Prices | None):
-            raise DefinitionError(
-                "give prices as Prices(input=..., output=...), in dollars per million tokens"
-            )
+            raise DefinitionError("give prices as Prices(input=..., output=...), in dollars per million tokens")
         if ours := _OUR_FIELDS & self.extra_body.keys():
             raise DefinitionError(f"extra_body cannot set {', '.join(sorted(ours))}: each run sets that")
         try:
@@ -146,9 +142,7 @@ class HttpModel(ABC):
             else:
                 self._tariff = listed_tariff(self.name, self._preset, endpoint.label, dict(self.extra_body))
             self.priced = self._tariff is not None
-            self._transports[loop] = Transport(
-                endpoint, self.timeout, self.stall_timeout, self.connect_timeout
-            )
+            self._transports[loop] = Transport(endpoint, self.timeout, self.stall_timeout, self.connect_timeout)
         self._transports[loop].users += 1
         return self
 

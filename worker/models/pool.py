@@ -45,9 +45,7 @@ class Call:
 class Pool:
     """The connections to one endpoint from one event loop. One timer watches all calls in flight."""
 
-    def __init__(
-        self, endpoint: Endpoint, timeout: float, stall_timeout: float, connect_timeout: float
-    ) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float, stall_timeout: float, connect_timeout: float) -> None:
         self.users = 0
         self.label = endpoint.label
         self._loop = asyncio.get_running_loop()

@@ -140,9 +140,7 @@ _ROWS = (
         priced_as="together",
         call_id=_LONG_CALL_ID,
     ),
-    Preset(
-        "xai", "https://api.x.ai/v1", "XAI_API_KEY", "XAI_BASE_URL", protocol="responses", priced_as="x-ai"
-    ),
+    Preset("xai", "https://api.x.ai/v1", "XAI_API_KEY", "XAI_BASE_URL", protocol="responses", priced_as="x-ai"),
     Preset(
         "ollama",
         "http://localhost:11434/v1",
@@ -184,9 +182,7 @@ def preset_at(base_url: str) -> Preset:
     url = urlsplit(base_url)
     if url.scheme == "https" and url.hostname:
         for preset in _ROWS:
-            owned = url.hostname == urlsplit(preset.base_url).hostname or url.hostname.endswith(
-                preset.domains
-            )
+            owned = url.hostname == urlsplit(preset.base_url).hostname or url.hostname.endswith(preset.domains)
             if owned and not preset.self_hosted:
                 return preset
     return CUSTOM

@@ -30,9 +30,7 @@ class OpenAIResponses(HttpModel):
         for exchange in history:
             items += restore(exchange, _message, _call)
             for call_id, result in zip(exchange.ids, exchange.results, strict=False):
-                items.append(
-                    {"type": "function_call_output", "call_id": call_id, "output": result_text(result)}
-                )
+                items.append({"type": "function_call_output", "call_id": call_id, "output": result_text(result)})
             if exchange.prompt:
                 items.append({"role": "user", "content": _content(exchange.prompt)})
         return items
@@ -50,9 +48,7 @@ class OpenAIResponses(HttpModel):
         if self.max_output_tokens:
             fields["max_output_tokens"] = self.max_output_tokens
         if schema and (strict := allowance.tighten(schema)):
-            fields["text"] = {
-                "format": {"type": "json_schema", "name": "answer", "schema": strict, "strict": True}
-            }
+            fields["text"] = {"format": {"type": "json_schema", "name": "answer", "schema": strict, "strict": True}}
         return fields
 
 

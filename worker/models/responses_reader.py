@@ -99,9 +99,7 @@ def _stop(response: Json) -> Stop:
 
 
 def _words(message: Json, kind: str, name: str) -> str:
-    return "".join(
-        text_in(part.get(name)) for part in message.get("content") or () if part.get("type") == kind
-    )
+    return "".join(text_in(part.get(name)) for part in message.get("content") or () if part.get("type") == kind)
 
 
 def _can_go_back(reasoning: Json) -> bool:

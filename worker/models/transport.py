@@ -43,9 +43,7 @@ class Transport(Pool):
         lasting = isinstance(error, aiohttp.ClientConnectorCertificateError | aiohttp.InvalidURL) or (
             isinstance(error, aiohttp.ClientHttpProxyError) and error.status in (401, 403, 407)
         )
-        cause = str(error) or (
-            "timed out while connecting" if isinstance(error, TimeoutError) else repr(error)
-        )
+        cause = str(error) or ("timed out while connecting" if isinstance(error, TimeoutError) else repr(error))
         return failure(f"{self.label}: {cause}", "fatal" if lasting else "transient")
 
 

@@ -1,0 +1,13 @@
+"""A provider's limits on one model."""
+
+from pydantic import PositiveFloat
+
+from runlane.schemas.base import Written
+
+
+class Rate(Written):
+    """Per minute, across the fleet."""
+
+    requests: PositiveFloat | None = None
+    tokens: PositiveFloat | None = None
+    """Input and output together."""
