@@ -1,4 +1,4 @@
-"""The `runlane` command. Each command imports what it needs when it runs, so that the rest start quickly."""
+"""The `runlane` command. Only the module of the command that runs is imported, so that each starts quickly."""
 
 from runlane.cli.main import main
 

@@ -1,14 +1,20 @@
 """`runlane worker`."""
 
+from typing import Annotated
+
 import typer
+
+from runlane.cli.options import with_settings
+from runlane.worker.process import run_worker
+from runlane.worker.settings import WorkerSettings
 
 commands = typer.Typer()
 
 
 @commands.command()
-def worker(app: str) -> None:
-    """Run the agents of APP, given as module:attribute."""
-    from runlane.worker.process import run_worker
-    from runlane.worker.settings import WorkerSettings
-
-    run_worker(app, WorkerSettings())
+@with_settings(WorkerSettings)
+def worker(
+    app: Annotated[str, typer.Argument(metavar="APP", help="An App, as module:attribute.")], settings: WorkerSettings
+) -> None:
+    """Run an app's agents until SIGTERM or Ctrl-C, then drain."""
+    run_worker(app, settings)
