@@ -1,0 +1,1 @@
+"""Example agents. `runlane worker runlane.examples.app` serves them all."""
