@@ -56,6 +56,13 @@ TENANT_CAPS = "runlane:tenant-caps"  # hash by tenant; the empty name holds the 
 TENANT_RUNNING = "runlane:tenant-running"  # hash by tenant
 TENANT_SPEND = "runlane:tenant-spend:"  # + UTC day number; hash by tenant
 
+# What workers leave for operators
+REPLICA_SHAPE = "runlane:replica-shape"  # hash by queue: the size of its latest worker, for scaling from zero
+STATS = "runlane:stats:"  # + seconds in a bucket:its number; JSON of counts
+STATS_RECEIPT = "runlane:stats-receipt:"  # + worker; the number of its last addition
+ENDED_BY_CLIENTS = "runlane:ended-by-clients:"  # + queue; list of runs for a worker to count and trace
+TICKS = "runlane:ticks"  # schedules by their latest tick
+
 # Channels, beside one named after each stream
 SETTLED = "runlane:settled:"  # + run; it parked or ended
 

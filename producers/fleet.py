@@ -1,15 +1,176 @@
 """The fleet as a whole, for operators."""
 
-from runlane.broker import keys
+from collections.abc import AsyncGenerator, Iterator
+from datetime import timedelta
+from time import time
+from types import SimpleNamespace
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from runlane.broker import controls, export, stats
+from runlane.broker.checkup import check_up
 from runlane.broker.link import Link
+from runlane.broker.survey import survey
+from runlane.schemas.base import Label, Name, explain
+from runlane.schemas.errors import DefinitionError
+from runlane.schemas.fleet import AgentInfo, Finding, Overview, QueueInfo, Stats, TenantCaps, TenantInfo, WorkerInfo
+from runlane.schemas.job import DEFAULT_QUEUE, Seconds
+from runlane.schemas.result import Status
+
+T = TypeVar("T")
+
+METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_RULES: dict[str, TypeAdapter[Any]] = {
+    name: TypeAdapter(kind, config={"defer_build": True})
+    for name, kind in {
+        "queue": Name,
+        "tenant": Label,
+        "limit": Annotated[int, Field(ge=0, le=10**12)] | None,
+        "window": Annotated[Seconds, Field(gt=0, le=stats.LONGEST_WINDOW)],
+    }.items()
+}
 
 
 class Fleet:
+    """`client.fleet`. It sees all tenants. What it sets lives in Redis, and holds for every worker at once."""
+
     def __init__(self, link: Link) -> None:
         self._link = link
 
-    async def pause(self, queue: str) -> None:
-        await self._link.call("SADD", keys.PAUSED, queue)
+    async def ping(self) -> None:
+        """Raise if Redis does not answer."""
+        await self._link.call("PING")
 
-    async def resume(self, queue: str) -> None:
-        await self._link.call("SREM", keys.PAUSED, queue)
+    async def overview(self) -> Overview:
+        """Queues, workers and agents, in one reading."""
+        return await survey(self._link, [DEFAULT_QUEUE], and_others=True)
+
+    async def queues(self) -> list[QueueInfo]:
+        """`default`, and up to 200 that have a worker, a setting or an unfinished run."""
+        return (await self.overview()).queues
+
+    async def queue(self, name: str = DEFAULT_QUEUE) -> QueueInfo:
+        """A queue that nobody has used yet is empty, not missing."""
+        return (await survey(self._link, [_checked("queue", name)], and_others=False)).queues[0]
+
+    async def workers(self) -> list[WorkerInfo]:
+        return (await survey(self._link, [], and_others=False)).workers
+
+    async def agents(self) -> list[AgentInfo]:
+        return (await self.overview()).agents
+
+    async def stats(self, window: float | timedelta = 3600) -> Stats:
+        """What happened in the last `window` seconds, up to 14 days. It trails the workers by two seconds."""
+        seconds = window.total_seconds() if isinstance(window, timedelta) else window
+        return await stats.read_stats(self._link, _checked("window", seconds))
+
+    async def pause(self, queue: str = DEFAULT_QUEUE) -> None:
+        """Give workers no more of its runs. Those in slots carry on, and submitting and cancelling still work."""
+        await controls.set_paused(self._link, _checked("queue", queue), True)
+
+    async def resume(self, queue: str = DEFAULT_QUEUE) -> None:
+        await controls.set_paused(self._link, _checked("queue", queue), False)
+
+    async def set_max_backlog(self, queue: str, limit: int | None) -> None:
+        """Refuse new runs while `limit` are ready. None restores the default, a million."""
+        await controls.set_max_backlog(self._link, _checked("queue", queue), _checked("limit", limit))
+
+    async def tenants(self, limit: int = 100) -> list[TenantInfo]:
+        """Those with caps of their own, a running run or spend today, the highest spend first."""
+        return (await controls.read_tenants(self._link))[: _checked("limit", limit)]
+
+    async def tenant(self, name: str) -> TenantInfo:
+        return (await controls.read_tenants(self._link, _checked("tenant", name)))[0]
+
+    async def default_caps(self) -> TenantCaps:
+        return (await controls.read_tenants(self._link, controls.DEFAULT_TENANT))[0].caps
+
+    async def set_caps(
+        self, tenant: str | None, *, concurrency: int | None = None, daily_spend: float | None = None
+    ) -> None:
+        """Replace a tenant's caps or, for None, the default for each tenant that has none of its own."""
+        try:
+            caps = TenantCaps(concurrency=concurrency, daily_spend=daily_spend)
+        except ValidationError as error:
+            raise DefinitionError(explain(error)) from None
+        await controls.set_caps(self._link, _tenant_or_default(tenant), caps)
+
+    async def clear_caps(self, tenant: str | None) -> None:
+        """Put a tenant back under the default or, for None, remove the default."""
+        await controls.set_caps(self._link, _tenant_or_default(tenant), None)
+
+    async def doctor(self) -> list[Finding]:
+        """Check Redis, consumer groups, queues and workers. This scans all keys, so it is not for polling."""
+        return await check_up(self._link)
+
+    def journals(
+        self,
+        *,
+        status: Status | None = None,
+        agent: str | None = None,
+        tenant: str | None = None,
+        since: timedelta | None = None,
+        follow: bool = False,
+    ) -> AsyncGenerator[bytes, None]:
+        """Each kept run's journal as JSON Lines, oldest first. `since` is how long ago it may have been submitted.
+
+        With `follow`, only finished runs are given, and after those kept, each further one as it finishes.
+        """
+        if status not in (None, *get_args(Status)):
+            raise DefinitionError(f"status must be one of {', '.join(get_args(Status))}.")
+        earliest = None if since is None else time() - since.total_seconds()
+        return export.journals(self._link, export.Selection(status, agent, tenant, earliest), follow)
+
+
+def _checked(name: str, value: T) -> T:
+    try:
+        checked: T = _RULES[name].validate_python(value)
+    except ValidationError as error:
+        raise DefinitionError(f"The {name} is not valid: {explain(error)}") from None
+    return checked
+
+
+def _tenant_or_default(tenant: str | None) -> str:
+    return controls.DEFAULT_TENANT if tenant is None else _checked("tenant", tenant)
+
+
+_QUEUE_GAUGES = {
+    "ready": ("ready_runs", "Runs that are ready. Running, deferred and waiting runs are not counted."),
+    "held": ("held_runs", "Ready runs that a free slot would not start."),
+    "due": ("due_runs", "Stock jobs, timers and dead workers' runs that no worker has taken in yet."),
+    "oldest_age": ("oldest_age_seconds", "How long the oldest ready or due run has waited."),
+    "paused": ("paused", "1 if the queue is paused."),
+    "max_backlog": ("max_backlog_runs", "The number of ready runs at which submitting is refused."),
+    "workers": ("workers", "Live worker processes."),
+    "slots": ("slots", "Slots of the queue's workers."),
+    "busy": ("busy_slots", "Slots in use."),
+    "throttled": ("throttled_slots", "Slots whose runs wait on a fleet-wide limit."),
+    "workers_wanted": ("workers_wanted", "Worker replicas that the work calls for."),
+}
+_FLEET_GAUGES = {
+    "running": ("running_runs", "Runs in slots."),
+    "waiting": ("waiting_runs", "Runs that wait for a person, a sub-agent or a model."),
+    "pending_requests": ("pending_requests", "Approvals, confirmations and questions that await a person."),
+    "unknown_keys": ("unknown_keys", "Business keys that are blocked by an unknown outcome."),
+    "memory_share": ("redis_memory_ratio", "Redis's memory in use, over its maxmemory. 0 if it has none."),
+    "refusing": ("redis_full", "1 while Redis is so full that submitting is refused."),
+}
+
+
+def render_metrics(overview: Overview) -> bytes:
+    """The fleet's gauges in Prometheus's text format. Counters and histograms come from the workers."""
+    from prometheus_client import generate_latest  # here, so that producers do not pay for the import
+    from prometheus_client.core import GaugeMetricFamily
+
+    def collect() -> Iterator[GaugeMetricFamily]:
+        for field, (name, meaning) in _QUEUE_GAUGES.items():
+            gauge = GaugeMetricFamily(f"runlane_queue_{name}", meaning, labels=["queue"])
+            for queue in overview.queues:
+                gauge.add_metric([queue.name], getattr(queue, field))
+            yield gauge
+        for field, (name, meaning) in _FLEET_GAUGES.items():
+            yield GaugeMetricFamily(f"runlane_{name}", meaning, getattr(overview, field))
+
+    return generate_latest(SimpleNamespace(collect=collect))

@@ -10,6 +10,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 import uvloop
 
 from runlane.producers.client import Client
+from runlane.producers.fleet import Fleet
 from runlane.producers.run import Run
 from runlane.producers.streams import Delivery
 from runlane.schemas.errors import RunlaneError
@@ -151,6 +152,34 @@ class SyncRun(_Facade):
         return SyncRun(self._client, _blocking(Run.retry)(self).id, self.tenant)
 
 
+class SyncFleet(_Facade):
+    """`Fleet`, with blocking methods."""
+
+    def __init__(self, client: "SyncClient") -> None:
+        self._client = client
+
+    def _target(self) -> Fleet:
+        return self._client._target().fleet
+
+    ping = _blocking(Fleet.ping)
+    overview = _blocking(Fleet.overview)
+    queues = _blocking(Fleet.queues)
+    queue = _blocking(Fleet.queue)
+    workers = _blocking(Fleet.workers)
+    agents = _blocking(Fleet.agents)
+    stats = _blocking(Fleet.stats)
+    pause = _blocking(Fleet.pause)
+    resume = _blocking(Fleet.resume)
+    set_max_backlog = _blocking(Fleet.set_max_backlog)
+    tenants = _blocking(Fleet.tenants)
+    tenant = _blocking(Fleet.tenant)
+    default_caps = _blocking(Fleet.default_caps)
+    set_caps = _blocking(Fleet.set_caps)
+    clear_caps = _blocking(Fleet.clear_caps)
+    doctor = _blocking(Fleet.doctor)
+    journals = _iterating(Fleet.journals)
+
+
 class SyncClient(_Facade):
     """`Client`, with blocking methods. Threads may share one, and it may be made before a fork."""
 
@@ -159,6 +188,7 @@ class SyncClient(_Facade):
         self._url = url
         self._lock = threading.Lock()
         self._open: _Portal | None = None
+        self.fleet = SyncFleet(self)
 
     def __enter__(self) -> Self:
         return self

@@ -1,0 +1,156 @@
+"""The fleet as operators see it: queues, workers, tenants and statistics."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from runlane.schemas.base import Stored, Written
+
+LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300, 900, 3600)
+"""The upper ends of every histogram's bins, in seconds. One more bin takes the rest."""
+
+
+class WorkerInfo(Stored):
+    """What a worker process last said of itself."""
+
+    name: str
+    queues: list[str]
+    agents: list[str]
+    slots: int
+    busy: int
+    throttled: int = 0
+    """Busy slots whose runs are waiting on a fleet-wide limit."""
+    processes: int = 1
+    """How many processes its `runlane worker` command runs, itself included."""
+    draining: bool = False
+    lag: float = 0.0
+    """Seconds by which its event loop is late."""
+    started_at: float
+
+
+class QueueInfo(Stored):
+    name: str
+    ready: int
+    """Runs that wait only for a slot, a cap or a pause. Running, deferred and waiting runs are not among them."""
+    held: int
+    """Of those, the ones that a free slot would not start: paused, capped, short of memory, or with no such agent."""
+    due: int
+    """Work that no worker has taken in yet: stock arq jobs, timers, and the runs of dead workers."""
+    oldest_age: float
+    """Seconds that the oldest ready or due run has waited."""
+    paused: bool
+    max_backlog: int
+    """Past this many ready runs, submitting is refused."""
+    workers: int
+    """Live processes that take its runs. A worker with several queues counts, with all its slots, in each."""
+    slots: int
+    busy: int
+    throttled: int
+    workers_wanted: int
+    """How many `runlane worker` commands, or pods, the work calls for."""
+
+
+class AgentInfo(Stored):
+    """An agent that a live worker has, or that a ready run asks for."""
+
+    name: str
+    queues: list[str]
+    workers: int
+    ready: int
+
+
+class Overview(Stored):
+    """The whole fleet at one moment."""
+
+    at: float
+    queues: list[QueueInfo]
+    workers: list[WorkerInfo]
+    agents: list[AgentInfo]
+    running: int
+    waiting: int
+    """Runs that wait, in no slot, for a person, a sub-agent or a model that is down."""
+    pending_requests: int
+    unknown_keys: int
+    memory_share: float
+    """Of Redis's `maxmemory`. Zero if it has none."""
+    refusing: bool
+    """Redis is so full that submitting is refused."""
+
+
+class TenantCaps(Written):
+    """Unset means no cap. Runs over a cap stay queued; they are not refused."""
+
+    concurrency: Annotated[int, Field(ge=0, le=10**9)] | None = None
+    """Runs in slots at a time, across the fleet."""
+    daily_spend: Annotated[float, Field(ge=0)] | None = None
+    """US dollars in a UTC day, after which no new run starts. Those under way finish."""
+
+
+class TenantInfo(Stored):
+    name: str
+    running: int
+    spent_today: float
+    caps: TenantCaps
+    """Those in force: its own, or else the default."""
+    own_caps: bool
+
+
+class Latency(Stored):
+    """In seconds, and None if nothing was timed. The percentiles are estimated from a histogram."""
+
+    count: int = 0
+    mean: float | None = None
+    p50: float | None = None
+    p95: float | None = None
+
+
+class Period(Stored):
+    """What happened in `seconds` from `at`. The latest period is still filling, and is shorter."""
+
+    at: float
+    seconds: float
+    started: int = 0
+    finished: int = 0
+    completed: int = 0
+    escalated: int = 0
+    failed: int = 0
+    cancelled: int = 0
+    throughput: float = 0.0
+    """Runs finished per second."""
+    queue_wait: Latency = Field(default_factory=Latency)
+    run_time: Latency = Field(default_factory=Latency)
+    """Working time, without waits for a slot, a person or a limit."""
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+    """US dollars, of the calls whose price is known."""
+    unpriced_calls: int = 0
+
+
+class ToolStats(Stored):
+    name: str
+    """Names that a model made up count together, as `(other)`."""
+    calls: int
+    errors: int
+    """Calls that failed or were refused, and those with an unknown outcome."""
+    unknown: int
+    latency: Latency
+
+
+class Stats(Stored):
+    step: int
+    """Seconds in a bucket."""
+    buckets: list[Period]
+    """Oldest first, with no gaps."""
+    total: Period
+    tools: list[ToolStats]
+    """The most called first."""
+
+
+class Finding(Stored):
+    """The outcome of one of `doctor`'s checks."""
+
+    check: str
+    level: Literal["ok", "warning", "problem"]
+    message: str
