@@ -4,6 +4,7 @@ from runlane.worker.agent import Agent
 from runlane.worker.app import App
 from runlane.worker.builtin import ask_user, escalate
 from runlane.worker.context import ToolContext
+from runlane.worker.mcp import MCPServer
 from runlane.worker.settings import WorkerSettings
 from runlane.worker.tools import Tool, ToolError, tool
 from runlane.worker.worker import Worker
@@ -13,6 +14,7 @@ __all__ = [
     "Agent",
     "App",
     "Flow",
+    "MCPServer",
     "StepError",
     "Tool",
     "ToolContext",
