@@ -32,6 +32,8 @@ def key_digest(tenant: str | None, tool: str, key: str) -> str:
 async def reserve(journal: Journal, call: Call, key: str, sameness: str, ttl: float, repeatable: bool) -> Reservation:
     """Safe to repeat. The key is settled with the call's result, or freed when the run ends."""
     claim = journal.claim
+    if any(effect.key == key for effect in journal.state.effects):
+        await journal.commit()  # or the key would still seem held by this run's earlier call
     state, *details = await _TAKE(
         journal.link,
         id=claim.id,

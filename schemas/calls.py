@@ -61,15 +61,16 @@ class Call:
             effect = known.effect
         return ToolFinished(call=self.key, tool=self.tool, effect=effect, outcome=outcome, content=content)
 
-    def as_effect(self, effect: EffectKind, outcome: Outcome) -> Effect:
-        started = self.started
+    def as_effect(self, effect: EffectKind) -> Effect:
+        started, finished = self.started, self.finished
+        assert finished is not None
         return Effect(
             call=self.key,
             tool=self.tool,
             arguments=self.arguments,
             effect=effect,
-            outcome=outcome,
-            key=started and started.key,
+            outcome=finished.outcome,
+            key=started.key if started else finished.key,
             idempotency_key=started and started.idempotency_key,
             fingerprint=started and started.fingerprint,
         )

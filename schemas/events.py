@@ -163,6 +163,8 @@ class ToolFinished(Event):
     outcome: Outcome
     content: str
     """What the model is told."""
+    key: str | None = None
+    """The business key that kept the call from starting."""
     plain: bool | None = None
     """The tool returned text. Otherwise the content of an `ok` result is JSON."""
     notice: str | None = None

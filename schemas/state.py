@@ -129,7 +129,7 @@ class RunState:
         call = self.calls[event.call]
         call.finished = event
         if event.effect not in (None, "read"):
-            self._note_effect(call.as_effect(event.effect, event.outcome))
+            self._note_effect(call.as_effect(event.effect))
         for effect in event.effects or ():
             self._note_effect(effect)
         if event.usage:

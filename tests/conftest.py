@@ -1,5 +1,5 @@
 import secrets
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import count
 
 import pytest
@@ -41,15 +41,28 @@ async def client(redis_url):
         yield client
 
 
-@pytest.fixture
-async def serve(redis_url):
-    """`await serve(agent, ...)` starts a worker in this process for the rest of the test."""
+@asynccontextmanager
+async def serving(url):
     async with AsyncExitStack() as stack:
 
         async def serve(*agents, **options):
             app = agents[0] if isinstance(agents[0], App) else App(agents)
-            return await stack.enter_async_context(embedded(app, redis=redis_url, **options))
+            return await stack.enter_async_context(embedded(app, redis=url, **options))
 
+        yield serve
+
+
+@pytest.fixture
+async def serve(redis_url):
+    """`await serve(agent, ...)` starts a worker in this process for the rest of the test."""
+    async with serving(redis_url) as serve:
+        yield serve
+
+
+@pytest.fixture
+async def serve_real(redis_server):
+    """`serve`, on the real Redis alone."""
+    async with serving(redis_server.url) as serve:
         yield serve
 
 

@@ -17,6 +17,7 @@ from runlane.worker.run import End, Run
 from runlane.worker.tools import Arguments, Tool, ToolError, seconds
 
 _LONGEST_KEY = 1024
+_UNDER_WAY = "This same action is being carried out right now, so it was not started again."
 _IN_DOUBT = (
     "An earlier attempt at this same action has an unknown outcome, so it must not be repeated. "
     "A person will check whether it took effect."
@@ -79,14 +80,15 @@ async def _take_key(run: Run, call: Call, tool: Tool, arguments: Arguments, key:
     held = await run.runtime.persist(
         lambda: reserve(run.journal, call, key, sameness, seconds(tool.key_ttl), tool.effect == "idempotent")
     )
-    if held.state == "running":
-        raise ToolError("This same action is being carried out right now, so it was not started again.")
-    if held.state == "unknown":
-        raise ToolError(_IN_DOUBT)
+    if held.state == "taken":
+        return None
     if held.state == "done":
         first = "" if held.first_result is None else f" Its result was: {held.first_result}"
-        return call.result("duplicate", f"This action was already done, so it was not repeated.{first}", tool.effect)
-    return None
+        result = call.result("duplicate", f"This action was already done, so it was not repeated.{first}", tool.effect)
+    else:
+        result = call.result("refused", _UNDER_WAY if held.state == "running" else _IN_DOUBT, tool.effect)
+    result.key = key
+    return result
 
 
 async def _wait_for_replicas(run: Run, seq: int) -> None:

@@ -1,0 +1,189 @@
+import asyncio
+
+import pytest
+from pydantic import BaseModel
+
+from runlane.schemas import Limits
+from runlane.worker import Agent, App, StepError, ToolError, tool, workflow
+from runlane.worker.testing import ScriptedModel, embedded
+from tests.support.runs import events_of, eventually
+
+
+class Topic(BaseModel):
+    name: str
+
+
+@pytest.fixture
+def done():
+    return []
+
+
+@pytest.fixture
+def act(done):
+    @tool(effect="once", approval=lambda _, args: args["what"] == "gated")
+    async def act(what: str, seconds: float = 0) -> dict:
+        if what == "bad":
+            raise ToolError("No.")
+        await asyncio.sleep(seconds)
+        done.append(what)
+        return {"did": what}
+
+    return act
+
+
+async def approve(run):
+    await run.wait()
+    await run.approve((await run.pending())[0].id)
+
+
+async def test_a_workflow_routes_fans_out_and_resumes_from_its_journal(serve, act, done):
+    classify = Agent("classify", model=ScriptedModel(['{"name": "billing"}']), output=Topic)
+    shout = Agent("shout", model=ScriptedModel([lambda request: request.messages[0].content.upper()], repeat_last=True))
+
+    @workflow
+    async def triage(flow, text):
+        topic = await flow.run(classify, text)
+        acts = await asyncio.gather(flow.call(act, what="slow", seconds=0.05), flow.call(act, what="fast"))
+        words = await asyncio.gather(*(flow.run(shout, word) for word in text.split()))
+        await flow.call(act, what="gated")
+        return {"topic": topic, "acts": acts, "words": words}
+
+    client = await serve(triage, classify, shout, concurrency=1)
+    run = await client.submit("triage", "a b a")
+    await approve(run)
+    result = await run.result()
+    assert result.output == {
+        "topic": {"name": "billing"},
+        "acts": [{"did": "slow"}, {"did": "fast"}],
+        "words": list("ABA"),
+    }
+    assert done == ["fast", "slow", "gated"]
+    assert len(shout.model.requests) == 3
+
+
+async def test_branches_that_finish_in_another_order_on_replay_get_their_own_results(serve, act, done):
+    @workflow
+    async def branches(flow, _):
+        async def branch(name, seconds):
+            first = await flow.call(act, what=name, seconds=seconds)
+            return await flow.call(act, what=first["did"] * 2)
+
+        results = await asyncio.gather(branch("a", 0.05), branch("b", 0))
+        await flow.call(act, what="gated")
+        return [result["did"] for result in results]
+
+    run = await (await serve(branches)).submit("branches", "Go")
+    await approve(run)
+    assert (await run.result()).output == ["aa", "bb"]
+    assert done == ["b", "bb", "a", "aa", "gated"]
+
+
+async def test_one_branch_goes_on_while_another_waits(serve, act, done):
+    @workflow
+    async def both(flow, _):
+        async def loop():
+            for _ in range(3):
+                await flow.call(act, what="same")
+
+        await asyncio.gather(flow.call(act, what="gated"), loop())
+
+    run = await (await serve(both)).submit("both", "Go")
+    await approve(run)
+    assert (await run.result()).status == "completed"
+    assert done == ["same"] * 3 + ["gated"]
+
+
+async def test_a_sleep_holds_no_slot(serve):
+    @workflow(limits=Limits(time=1))
+    async def nap(flow, seconds):
+        await flow.sleep(float(seconds))
+        return "awake"
+
+    client = await serve(nap, concurrency=1)
+    long, short = await client.submit("nap", "1.5"), await client.submit("nap", "0.01")
+    assert [(await run.result()).output for run in (short, long)] == ["awake"] * 2
+    [started], [finished] = await events_of(long, "tool.started"), await events_of(long, "tool.finished")
+    assert finished.at - started.at >= 1.5
+    assert (await short.info()).finished_at < finished.at
+
+
+async def test_a_failed_step_can_be_caught_or_fails_the_run_after_its_siblings_end(serve, act, done):
+    @workflow
+    async def careless(flow, _):
+        try:
+            await flow.call(act, what="bad")
+        except StepError as error:
+            await flow.call(act, what=error.outcome)
+        await asyncio.gather(flow.call(act, what="bad"), flow.call(act, what="sibling", seconds=0.05))
+
+    result = await (await (await serve(careless)).submit("careless", "Go")).result()
+    assert (result.status, result.error) == ("failed", "StepError: act: Error: No.")
+    assert done == ["error", "sibling"]
+
+
+async def test_a_retry_keeps_finished_steps(serve, act, done):
+    outage = [ConnectionError()]
+
+    @tool(effect="read")
+    async def fetch() -> str:
+        if outage:
+            raise outage.pop()
+        return "fetched"
+
+    @workflow
+    async def job(flow, _):
+        await flow.call(act, what="first")
+        return await flow.call(fetch)
+
+    run = await (await serve(job)).submit("job", "Go")
+    assert (await run.result()).status == "failed"
+    assert (await (await run.retry()).result()).output == "fetched"
+    assert done == ["first"]
+
+
+@pytest.mark.parametrize("change", ["other step", "other arguments", "no step"])
+async def test_code_that_no_longer_matches_its_journal_fails_and_does_nothing(redis_url, client, act, done, change):
+    @workflow(name="job")
+    async def old(flow, _):
+        await flow.call(act, what="first", step="start")
+        await flow.call(act, what="gated")
+
+    @workflow(name="job")
+    async def new(flow, _):
+        if change != "no step":
+            await flow.call(act, what="new", step="start" if change == "other arguments" else None)
+        await flow.call(act, what="gated")
+
+    async with embedded(App([old]), redis=redis_url):
+        run = await client.submit("job", "Go")
+        await run.wait()
+    await approve(run)
+    async with embedded(App([new]), redis=redis_url):
+        assert "no longer matches its journal" in (await run.result()).error
+    assert done == ["first"]
+
+
+async def test_an_endless_workflow_meets_its_limit_even_if_it_catches_everything(serve, act):
+    @workflow(limits=Limits(steps=5))
+    async def endless(flow, _):
+        while True:
+            try:
+                await flow.call(act, what="again")
+            except Exception:
+                continue
+
+    result = await (await (await serve(endless)).submit("endless", "Go")).result()
+    assert (result.reason, len(result.effects)) == ("steps", 5)
+
+
+async def test_a_cancelled_workflow_lets_its_side_effect_end(serve, act, done):
+    @workflow
+    async def job(flow, _):
+        await flow.call(act, what="first", seconds=0.5)
+        await flow.call(act, what="second")
+
+    run = await (await serve(job)).submit("job", "Go")
+    await eventually(lambda: events_of(run, "tool.started"))
+    await run.cancel()
+    result = await run.result()
+    assert (result.status, [effect.outcome for effect in result.effects], done) == ("cancelled", ["ok"], ["first"])
