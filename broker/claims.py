@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
@@ -95,6 +95,16 @@ class Claimed:
     memory_is_tight: bool
 
 
+@dataclass(slots=True)
+class Bell:
+    ready: int = 0
+    """How many runs are ready for this worker."""
+    verdicts: dict[str, Ending] = field(default_factory=dict)
+    """Its runs that must end."""
+    holds: dict[str, float] = field(default_factory=dict)
+    """Models to leave alone, and for how many seconds."""
+
+
 def new_owner(holder: str) -> str:
     return f"{holder}/{secrets.token_hex(6)}"
 
@@ -113,7 +123,7 @@ class Holder:
     agents: Collection[str]
     lease: float
 
-    async def claim(self, want: int, free: int, suspect: bool) -> Claimed:
+    async def claim(self, want: int, free: int, suspect: bool, jammed: Collection[str]) -> Claimed:
         owner = new_owner(self.name)
         held_back, tight, *rows = await _CLAIM(
             self.link,
@@ -124,6 +134,7 @@ class Holder:
             want=want,
             free=free,
             suspect=suspect,
+            jammed=dict.fromkeys(jammed, True),
         )
         return Claimed([Claim.of(owner, row) for row in rows], bool(held_back), bool(tight))
 
@@ -138,17 +149,18 @@ class Holder:
         )
         return bool(client.execute_command(*command))
 
-    async def listen(self, seconds: float) -> tuple[int, dict[str, Ending]]:
-        """Wait for the bell. Return how many runs are ready for this worker, and which of its runs must end."""
+    async def listen(self, seconds: float) -> Bell:
         rung = await self.link.call("BLMPOP", seconds, 1, keys.BELL + self.name, "LEFT", "COUNT", 1000)
-        ready, verdicts = 0, {}
+        bell = Bell()
         for message in rung[1] if rung else ():
+            subject, _, detail = message[1:].partition(b"\n")
             if message.startswith(b"!"):
-                run_id, _, verdict = message[1:].partition(b"\n")
-                verdicts[run_id.decode()] = Ending(**orjson.loads(verdict))
-            else:
-                ready += int(message)
-        return ready, verdicts
+                bell.verdicts[subject.decode()] = Ending(**orjson.loads(detail))
+            elif message.startswith(b"~"):
+                bell.holds[subject.decode()] = int(detail) / 1000
+            elif message.isdigit():
+                bell.ready += int(message)
+        return bell
 
     async def held(self) -> dict[str, Ending | None]:
         """The runs that Redis counts as this worker's, each with its verdict if it has one."""

@@ -1,5 +1,6 @@
 """One attempt at the model's next reply."""
 
+from functools import partial
 from time import monotonic
 
 from runlane.schemas.ending import describe
@@ -9,6 +10,7 @@ from runlane.worker.compaction import is_crowded, make_room
 from runlane.worker.deltas import Deltas
 from runlane.worker.limits import check_shared_budget
 from runlane.worker.models import Model, ModelError, Reply, Request
+from runlane.worker.pacing import Booking
 from runlane.worker.prompt import Prompt
 from runlane.worker.recovery import Route
 from runlane.worker.run import Run
@@ -22,7 +24,7 @@ async def ask_model(run: Run, prompt: Prompt) -> None:
     model = Route(kit, state.failures).model if state.failures else kit.models[0]
     try:
         if is_crowded(state, kit.agent.compact_at):
-            await make_room(run, kit.agent.compact_at, lambda request: _reply(run, model, request))
+            await make_room(run, kit.agent.compact_at, partial(_summarise, run, model))
         await _attempt(run, model, prompt)
     except ModelError as error:
         await Route(kit, state.failures).recover(run, error)
@@ -30,15 +32,16 @@ async def ask_model(run: Run, prompt: Prompt) -> None:
 
 async def _attempt(run: Run, model: Model, prompt: Prompt) -> None:
     state = run.state
+    booking = await run.runtime.paces[model].wait_turn(run)
     request = prompt.request(state.conversation)
     requested = ModelRequested(step=state.step + 1, attempt=state.attempts + 1, model=model.name)
     run.emit(requested)
     began = monotonic()
     if run.job.stream:
         with Deltas(run.journal, requested) as request.on_text:
-            reply = await _reply(run, model, request)
+            reply = await _reply(run, model, request, booking)
     else:
-        reply = await _reply(run, model, request)
+        reply = await _reply(run, model, request, booking)
 
     # A reply that is not whole may hold calls that parse and yet are not what was meant.
     torn = reply.stop != "done" and bool(reply.tool_calls)
@@ -58,11 +61,20 @@ async def _attempt(run: Run, model: Model, prompt: Prompt) -> None:
     )
 
 
-async def _reply(run: Run, model: Model, request: Request) -> Reply:
+async def _summarise(run: Run, model: Model, request: Request) -> Reply:
+    return await _reply(run, model, request, await run.runtime.paces[model].wait_turn(run))
+
+
+async def _reply(run: Run, model: Model, request: Request, booking: Booking | None) -> Reply:
     try:
-        return await model.reply(request)
-    except ModelError:
+        reply = await model.reply(request)
+    except ModelError as error:
+        if error.kind == "rate_limit":
+            run.runtime.paces[model].note_refusal(run, error.retry_after)
         raise
     except Exception as error:
         run.runtime.log.crash("model.crashed", error, run_id=run.id, model=model.name)
         raise ModelError(describe(error)) from error
+    if booking:
+        run.runtime.paces[model].note_usage(run, booking, reply.usage.tokens)
+    return reply

@@ -13,6 +13,7 @@ from runlane.worker.effects import act
 from runlane.worker.execution import is_own_failure, read
 from runlane.worker.gates import must_ask, refusal_by_person
 from runlane.worker.run import Run
+from runlane.worker.seats import seated
 from runlane.worker.tools import Arguments, Tool, ToolError, settled, suggest
 
 
@@ -59,6 +60,13 @@ async def _perform(run: Run, call: Call, tool: Tool | None, tools: Mapping[str, 
 
     if tool.perform:
         return tool.perform(run, call, arguments)
+    if tool.concurrency:
+        async with seated(run, call, tool.concurrency):
+            return await _carry_out(run, call, tool, ctx, arguments)
+    return await _carry_out(run, call, tool, ctx, arguments)
+
+
+async def _carry_out(run: Run, call: Call, tool: Tool, ctx: ToolContext, arguments: Arguments) -> ToolFinished:
     if tool.effect == "read" and not call.may_have_acted:
         return await read(run, call, tool, ctx, arguments)
     key = await _hook(run, tool, "key", tool.key, ctx, arguments) if tool.key else None

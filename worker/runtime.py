@@ -1,6 +1,8 @@
 """What all the runs of one worker share, and how it is opened."""
 
+import asyncio
 import inspect
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -15,6 +17,7 @@ from runlane.worker.builtin import handoff_tool
 from runlane.worker.limits import unpriced
 from runlane.worker.logs import Log
 from runlane.worker.models import Model, ToolSpec, resolve_model
+from runlane.worker.pacing import Paces
 from runlane.worker.settings import WorkerSettings
 from runlane.worker.tools import Tool, ToolSource
 
@@ -53,14 +56,34 @@ class Runtime:
     log: Log
     overrides: Overrides
     threads: ThreadPoolExecutor
+    paces: Paces
     deps: Any = None
     kits: dict[str, Kit] = field(default_factory=dict)
     throttled: int = 0
     """Runs that are waiting, in their slots, on a fleet-wide limit."""
+    tool_lines: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    _errands: set[asyncio.Task[None]] = field(default_factory=set)
 
     async def persist(self, action: Callable[[], Awaitable[T]]) -> T:
         """Repeat a Redis call for as long as Redis is away."""
         return await until_reachable(action, self.log.redis_error)
+
+    def in_background(self, action: Callable[[], Awaitable[None]]) -> None:
+        """`persist`, for a call that nobody waits for."""
+        errand = asyncio.create_task(self.persist(action))
+        self._errands.add(errand)
+        errand.add_done_callback(self._errands.discard)
+
+    def jammed_agents(self) -> list[str]:
+        """Those whose new runs would only take up slots, waiting on a model."""
+        most = max(self.settings.concurrency // 4, 1)
+        return [name for name, kit in self.kits.items() if self.paces.are_jammed(kit.models, most)]
+
+    def close(self) -> None:
+        self.threads.shutdown(wait=False)
+        self.paces.close()
+        for errand in self._errands:
+            errand.cancel()
 
 
 @asynccontextmanager
@@ -68,8 +91,8 @@ async def open_runtime(app: App, settings: WorkerSettings, log: Log, overrides: 
     """Whatever is wrong with an app shows here, before the first run is claimed."""
     async with AsyncExitStack() as stack:
         threads = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="runlane-tool")
-        stack.callback(threads.shutdown, wait=False)
-        runtime = Runtime(app, settings, log, overrides, threads, overrides.deps)
+        runtime = Runtime(app, settings, log, overrides, threads, Paces(app), overrides.deps)
+        stack.callback(runtime.close)
         opened: dict[int, Any] = {}
 
         async def open_once(shared: object, manager: Callable[[], AbstractAsyncContextManager[Any]]) -> Any:
@@ -79,7 +102,9 @@ async def open_runtime(app: App, settings: WorkerSettings, log: Log, overrides: 
 
         for agent in app.agents.values():
             if isinstance(agent, Agent):
-                runtime.kits[agent.name] = await _kit(app, agent, overrides, open_once)
+                kit = runtime.kits[agent.name] = await _kit(app, agent, overrides, open_once)
+                for model in kit.models:
+                    runtime.paces.add(model)
         if app.lifespan and overrides.deps is None:
             runtime.deps = await stack.enter_async_context(_lifespan(app, app.lifespan))
         yield runtime

@@ -62,11 +62,14 @@ class Slots:
 
     async def answer_bell(self) -> None:
         while True:
-            ready, verdicts = await self._runtime.persist(lambda: self._holder.listen(_BELL_WAIT))
-            for run_id, verdict in verdicts.items():
+            bell = await self._runtime.persist(lambda: self._holder.listen(_BELL_WAIT))
+            for run_id, verdict in bell.verdicts.items():
                 self._end(run_id, verdict)
-            if ready:
-                self._share += ready
+            for model, seconds in bell.holds.items():
+                if pace := self._runtime.paces.by_identity.get(model):
+                    pace.hold(seconds)
+            if bell.ready:
+                self._share += bell.ready
                 self._stirred.set()
 
     async def _claim(self) -> None:
@@ -77,7 +80,8 @@ class Slots:
         if not want:
             return
         self._backlog = False
-        claimed = await self._holder.claim(want, free, suspect=not (self._suspect and self._suspect.suspect))
+        has_suspect = bool(self._suspect and self._suspect.suspect)
+        claimed = await self._holder.claim(want, free, not has_suspect, self._runtime.jammed_agents())
         self.memory_is_tight = claimed.memory_is_tight
         for claim in claimed.claims:
             self._start(claim)

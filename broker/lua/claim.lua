@@ -1,6 +1,7 @@
 -- Takes ready runs for a worker: from its queues in order, resumed runs first, then lanes in turn.
 --
--- args: owner, lease, queues, agents (a set), want, free (its slots), suspect (whether it may take one)
+-- args: owner, lease, queues, agents (a set), want, free (its slots), suspect (whether it may take one),
+--   jammed (a set: agents whose new runs it does not want)
 -- returns: {whether runs were held back by a cap, whether memory is tight, rows for `Claim`...}
 --
 -- A worker left with free slots is listed as idle, so that the next ready run wakes it.
@@ -25,6 +26,10 @@ end
 -- How many runs may leave this lane now.
 local function lane_allowance(lane)
   if lane.kind == 'new' and memory_is_tight() then return 0 end
+  if lane.kind == 'new' and args.jammed[lane.agent] then
+    reply[1] = 1
+    return 0
+  end
   local slots, overspent = allowance(lane.tenant)
   if overspent and lane.kind == 'new' then return 0 end
   if lane.kind == 'suspect' then slots = math.min(slots, args.suspect and 1 or 0) end
@@ -41,7 +46,8 @@ local function open_lanes(queue)
         local page = call('ZRANGE', rotation, from, from + want + 15, 'WITHSCORES')
         for i = 1, #page, 2 do
           local _, kind, tenant = lane_parts(page[i])
-          local lane = {name = page[i], turn = tonumber(page[i + 1]), kind = kind, tenant = tenant, rotation = rotation}
+          local turn = tonumber(page[i + 1])
+          local lane = {name = page[i], turn = turn, agent = agent, kind = kind, tenant = tenant, rotation = rotation}
           if lane_allowance(lane) > 0 then lanes[#lanes + 1] = lane end
         end
         from = from + want + 16

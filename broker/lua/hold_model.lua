@@ -1,0 +1,7 @@
+-- Tells every worker to leave a model alone for a while.
+--
+-- args: model, milliseconds
+go_on_when_full()
+for _, worker in ipairs(call('HKEYS', KEY.workers)) do
+  call('RPUSH', KEY.bell .. worker, '~' .. args.model .. '\n' .. digits(args.milliseconds))
+end
