@@ -17,8 +17,27 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "worker": ("worker", "Run an app's agents."),
         "serve": ("web", "Run the HTTP gateway and the dashboard."),
     },
+    "Runs": {
+        "submit": ("submit", "Queue a run, and follow it if you like."),
+        "chat": ("chat", "Talk with an agent."),
+        "runs": ("runs", "List runs."),
+        "show": ("runs", "Print a run's trace."),
+        "tail": ("runs", "Follow one run, or all of them."),
+        "wait": ("runs", "Wait for a run, and print its answer."),
+        "cancel": ("steering", "Stop runs."),
+        "retry": ("steering", "Start failed or escalated runs again from their last good step."),
+        "delete": ("steering", "Delete finished runs."),
+        "thread": ("threads", "Read or delete a conversation."),
+    },
+    "People": {
+        "pending": ("people", "List the requests that await a person."),
+        "approve": ("people", "Let a call through, as staff."),
+        "confirm": ("people", "Let a call through, as the end user."),
+        "reject": ("people", "Refuse a call, or decline a question."),
+        "answer": ("people", "Answer an agent's question."),
+    },
     "Operate": {
-        "keys": ("people", "List and release side effects whose outcome is unknown."),
+        "keys": ("keys", "List and release side effects whose outcome is unknown."),
     },
     "Test": {
         "eval": ("evals", "Run scenarios against an app, and report pass rates."),

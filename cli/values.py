@@ -1,0 +1,120 @@
+"""Read what people type on a command line: durations, times, and JSON objects."""
+
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO
+
+import typer
+
+from runlane.schemas.base import MAX_JOB_BYTES
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?(ms|[smhdw]) ?"
+_JSON_VALUE = re.compile(r'-?(0|[1-9]\d*)(\.\d+)?|true|false|null|[\[{"].*', re.DOTALL)
+
+
+def duration(text: str) -> float:
+    """Seconds, from `90`, `1.5s` or `1h30m`."""
+    spelled = f"{text}s" if re.fullmatch(r"[\d.]+", text) else text
+    if not re.fullmatch(f"(?:{_AMOUNT})+", spelled):
+        raise typer.BadParameter(f"{text!r} is not a duration, such as 30s, 15m, 2h or 7d.")
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, spelled))
+
+
+def moment(text: str) -> float:
+    """Seconds since the epoch, from how long ago, or from an ISO date and time, local unless it has a zone."""
+    try:
+        if re.fullmatch(f"(?:{_AMOUNT})+", text):
+            return (datetime.now().astimezone() - timedelta(seconds=duration(text))).timestamp()
+        return datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(f"{text!r} is neither an age, such as 2h, nor a time, as 2027-01-31T09:00.") from None
+
+
+def fields(items: Sequence[str] | None, flag: str, like: Mapping[str, Any] | None = None) -> dict[str, Any] | None:
+    """One object, from any number of `name=value`, JSON objects and `@file`s. Later ones win.
+
+    With `like`, each `name=` must be one of its names, and a value stays text where it has text.
+    """
+    merged: dict[str, Any] = {}
+    try:
+        for item in items or ():
+            merged |= _object(item) if item.lstrip().startswith(("{", "[", "@")) else _pair(item, like)
+    except (ValueError, OSError, RecursionError) as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+    return merged if items else None
+
+
+def _object(item: str) -> dict[str, Any]:
+    if item.startswith("@"):
+        with Path(item[1:]).expanduser().open("rb") as file:
+            item = _text(file, item[1:])
+    value = _json(item)
+    if not isinstance(value, dict):
+        raise ValueError('the JSON must be an object, such as {"customer_id": 7}.')
+    return value
+
+
+def _pair(item: str, like: Mapping[str, Any] | None) -> dict[str, Any]:
+    name, equals, value = (part.strip() for part in item.partition("="))
+    if not (name and equals):
+        raise ValueError("give name=value, a JSON object, or @file.")
+    if like is not None and name not in like:
+        raise ValueError(f"the call has no argument {name!r}. It has: {list(like)}.")
+    is_text = like is not None and isinstance(like[name], str) and not value.startswith('"')
+    return {name: value if is_text or not _JSON_VALUE.fullmatch(value) else _json(value)}
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text, parse_constant=_refuse)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"that is not valid JSON: {error}.") from None
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"JSON has no {constant}.")
+
+
+def message(given: str | None) -> str:
+    """The text itself; or standard input, for `-` or when something is piped in."""
+    if given not in (None, "-"):
+        return str(given)
+    if given is None and sys.stdin.isatty():
+        raise typer.BadParameter("give the text as an argument, or pipe it in.")
+    try:
+        return _text(sys.stdin.buffer, "standard input").rstrip("\n")
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def _text(file: BinaryIO, name: str) -> str:
+    data = file.read(MAX_JOB_BYTES + 1)
+    if len(data) > MAX_JOB_BYTES:
+        raise ValueError(f"{name} is over the limit of {MAX_JOB_BYTES:,} bytes.")
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{name} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+
+
+def fields_option(flag: str, purpose: str) -> Any:
+    return typer.Option(flag, metavar="<fields>", help=f"{purpose} As name=value, a JSON object or @file; repeatable.")
+
+
+def duration_option(purpose: str) -> Any:
+    return typer.Option(parser=duration, metavar="<duration>", help=purpose)
+
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
+Timeout = Annotated[float | None, duration_option("Stop waiting after this long. The run goes on.")]
+OfTenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
+OfAgent = Annotated[str | None, typer.Option(help="Only this agent's.")]
+Since = Annotated[
+    float | None, typer.Option(parser=moment, metavar="<time>", help="Submitted since: 2h, 7d or 2027-01-31T09:00.")
+]
+Until = Annotated[float | None, typer.Option(parser=moment, metavar="<time>", help="Submitted before.")]
