@@ -37,8 +37,7 @@ def _server(info: dict[str, Any], overview: Overview) -> Iterator[Finding]:
     if "used_memory" not in info:
         yield _warning("redis", "This Redis does not describe itself, so its settings and memory cannot be checked.")
         return
-    version = {name: info[name] for name in ("redis_version", "cluster_enabled") if name in info}
-    problem = unfit(version)
+    problem = unfit(info | {"maxmemory": 0})
     yield _problem("version", problem) if problem else _ok("version", f"Redis {info['redis_version']}.")
     problem = unfit({name: info.get(name) for name in ("maxmemory", "maxmemory_policy")})
     yield _problem("eviction", problem) if problem else _ok("eviction", "No key can be evicted.")

@@ -19,7 +19,7 @@ async def set_max_backlog(link: Link, queue: str, limit: int | None) -> None:
 
 
 async def set_caps(link: Link, tenant: str, caps: TenantCaps | None) -> None:
-    await _set_or_clear(link, keys.TENANT_CAPS, tenant, caps and caps.model_dump_json(exclude_none=True))
+    await _set_or_clear(link, keys.TENANT_CAPS, tenant, caps.model_dump_json(exclude_none=True) if caps else None)
 
 
 async def read_tenants(link: Link, only: str | None = None) -> list[TenantInfo]:

@@ -56,6 +56,10 @@ TENANT_CAPS = "runlane:tenant-caps"  # hash by tenant; the empty name holds the 
 TENANT_RUNNING = "runlane:tenant-running"  # hash by tenant
 TENANT_SPEND = "runlane:tenant-spend:"  # + UTC day number; hash by tenant
 
+# Limits across the fleet
+PACE = "runlane:pace:"  # + model digest; hash: until when its rate is booked
+SEATS = "runlane:seats:"  # + tool; set of the calls under way
+
 # What workers leave for operators
 REPLICA_SHAPE = "runlane:replica-shape"  # hash by queue: the size of its latest worker, for scaling from zero
 STATS = "runlane:stats:"  # + seconds in a bucket:its number; JSON of counts

@@ -42,7 +42,8 @@ class _Queue(Stored):
     due: int
     oldest_age: float
     paused: bool
-    unserved: bool
+    needs_a_worker: bool
+    """It has runs whose agent nobody has, or whose model is at its limit."""
     max_backlog: int = _DEFAULT_MAX_BACKLOG
     agents: dict[str, int] | tuple[()]
     """The embedded Redis writes an empty table as a list."""
@@ -77,8 +78,8 @@ def _describe(queue: _Queue, fleet: Sequence[WorkerInfo], redis_is_full: bool) -
     demand = busy + queue.ready - held + (0 if queue.paused else queue.due)
     if throttled > _BOTTLENECK * busy:
         demand = min(demand, slots)
-    # Only a live worker ticks schedules, fails runs whose agent nobody has, and applies retention.
-    needs_one = shape.schedules or queue.unserved or redis_is_full
+    # Only a live worker ticks schedules, sees held runs through, and applies retention.
+    needs_one = shape.schedules or queue.needs_a_worker or redis_is_full
     return QueueInfo(
         name=queue.name,
         ready=queue.ready,

@@ -15,22 +15,20 @@ from runlane.broker.survey import survey
 from runlane.schemas.base import Label, Name, explain
 from runlane.schemas.errors import DefinitionError
 from runlane.schemas.fleet import AgentInfo, Finding, Overview, QueueInfo, Stats, TenantCaps, TenantInfo, WorkerInfo
-from runlane.schemas.job import DEFAULT_QUEUE, Seconds
+from runlane.schemas.job import DEFAULT_QUEUE
 from runlane.schemas.result import Status
 
 T = TypeVar("T")
 
 METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_RULES: dict[str, TypeAdapter[Any]] = {
-    name: TypeAdapter(kind, config={"defer_build": True})
-    for name, kind in {
-        "queue": Name,
-        "tenant": Label,
-        "limit": Annotated[int, Field(ge=0, le=10**12)] | None,
-        "window": Annotated[Seconds, Field(gt=0, le=stats.LONGEST_WINDOW)],
-    }.items()
+_KINDS: dict[str, Any] = {
+    "queue": Name,
+    "tenant": Label,
+    "limit": Annotated[int, Field(ge=0, le=10**12)] | None,
+    "window": Annotated[float, Field(gt=0, le=stats.LONGEST_WINDOW)],
 }
+_RULES = {name: TypeAdapter(kind, config={"defer_build": True}) for name, kind in _KINDS.items()}
 
 
 class Fleet:
@@ -111,16 +109,16 @@ class Fleet:
         status: Status | None = None,
         agent: str | None = None,
         tenant: str | None = None,
-        since: timedelta | None = None,
+        since: timedelta | float | None = None,
         follow: bool = False,
     ) -> AsyncGenerator[bytes, None]:
-        """Each kept run's journal as JSON Lines, oldest first. `since` is how long ago it may have been submitted.
+        """Each kept run's journal as JSON Lines, oldest first. `since` is a time of submission, or how long ago.
 
         With `follow`, only finished runs are given, and after those kept, each further one as it finishes.
         """
         if status not in (None, *get_args(Status)):
             raise DefinitionError(f"status must be one of {', '.join(get_args(Status))}.")
-        earliest = None if since is None else time() - since.total_seconds()
+        earliest = time() - since.total_seconds() if isinstance(since, timedelta) else since
         return export.journals(self._link, export.Selection(status, agent, tenant, earliest), follow)
 
 

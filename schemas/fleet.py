@@ -20,6 +20,8 @@ class WorkerInfo(Stored):
     busy: int
     throttled: int = 0
     """Busy slots whose runs are waiting on a fleet-wide limit."""
+    jammed: list[str] = Field(default_factory=list)
+    """Agents whose new runs it leaves in the queue, because their model's limit is the bottleneck."""
     processes: int = 1
     """How many processes its `runlane worker` command runs, itself included."""
     draining: bool = False
@@ -31,9 +33,9 @@ class WorkerInfo(Stored):
 class QueueInfo(Stored):
     name: str
     ready: int
-    """Runs that wait only for a slot, a cap or a pause. Running, deferred and waiting runs are not among them."""
+    """The backlog. Running, deferred and waiting runs are not among them."""
     held: int
-    """Of those, the ones that a free slot would not start: paused, capped, short of memory, or with no such agent."""
+    """Those that a free slot would not start, for a pause, a cap, a model's limit, memory or want of their agent."""
     due: int
     """Work that no worker has taken in yet: stock arq jobs, timers, and the runs of dead workers."""
     oldest_age: float

@@ -6,6 +6,7 @@ from typing import Any
 from runlane.schemas.errors import DefinitionError
 from runlane.schemas.rates import Rate
 from runlane.worker.agent import Agent, Runnable
+from runlane.worker.schedules import Schedule
 from runlane.worker.tools import Tool, suggest
 
 
@@ -13,7 +14,7 @@ class App:
     """`lifespan` is an async context manager, or an async generator, made with or without the app as its
     argument. It is entered once per worker, and what it yields is `ctx.deps`.
 
-    `rates` holds the whole fleet to a provider's limits, by model name.
+    `rates` holds the whole fleet to a provider's limits, by model name. `schedules` are recurring runs.
 
     Sub-agents and hand-off targets are served without being listed.
     """
@@ -24,6 +25,7 @@ class App:
         *,
         lifespan: Callable[..., Any] | None = None,
         rates: Mapping[str, Rate] | None = None,
+        schedules: Sequence[Schedule] = (),
     ) -> None:
         if isinstance(agents, Runnable) or not agents:
             raise DefinitionError("App takes a list of one or more agents, as in App([support]).")
@@ -35,6 +37,7 @@ class App:
         for agent in self.agents.values():
             if isinstance(agent, Agent):
                 self.specialists(agent)
+        self.schedules = self._checked(schedules)
 
     def specialists(self, agent: Agent) -> list[Agent]:
         """The agents that `agent` can hand a conversation to."""
@@ -57,6 +60,19 @@ class App:
             names.update(one.name for one in new)
             frontier += new
         return names
+
+    def _checked(self, schedules: Sequence[Schedule]) -> list[Schedule]:
+        if isinstance(schedules, Schedule) or not all(isinstance(one, Schedule) for one in schedules):
+            raise DefinitionError("schedules= takes a list, as in [Schedule(agent, input, hour=9)].")
+        seen = set()
+        for schedule in schedules:
+            agent = schedule.job.agent
+            if agent not in self.agents and "queue" not in schedule.job.model_fields_set:
+                raise DefinitionError(f"{schedule!r}: this app has no agent {agent!r}.{suggest(agent, self.agents)}")
+            if schedule.key in seen:
+                raise DefinitionError(f"Two schedules of {agent!r} are named {schedule.name!r}. Give each a name=.")
+            seen.add(schedule.key)
+        return list(schedules)
 
     def _add(self, agent: Runnable) -> None:
         if not isinstance(agent, Runnable):

@@ -57,10 +57,11 @@ class Lease:
         self._renewed = self._in_contact_since = self._pulsed = monotonic()
         self._thread.start()
 
-    async def pulse(self) -> None:
+    async def pulse(self, note_lag: Callable[[float], None]) -> None:
         while True:
             await asyncio.sleep(_PULSE)
             self.lag, self._pulsed = self.stalled, monotonic()
+            note_lag(self.lag)
 
     async def stop(self) -> None:
         self._done.set()

@@ -5,15 +5,23 @@ import importlib
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable
+from functools import partial
+from multiprocessing.connection import Connection
 
 import uvloop
+from redis import RedisError
 
-from runlane.schemas.errors import DefinitionError
+from runlane.schemas.errors import DefinitionError, RunlaneError
 from runlane.worker.app import App
 from runlane.worker.settings import WorkerSettings
+from runlane.worker.supervisor import HURRY, VITALS_INTERVAL, Supervisor
 from runlane.worker.tools import suggest
 from runlane.worker.worker import Worker
+
+_THREAD_ALLOWANCE = 3.0
 
 
 def load_app(target: str) -> App:
@@ -41,12 +49,56 @@ def on_stop_signals(action: Callable[[], None]) -> None:
 
 
 def run_worker(target: str, settings: WorkerSettings) -> None:
-    """Serve until SIGTERM or SIGINT, then drain."""
-    app = load_app(target)
+    """Serve until SIGTERM or SIGINT, then drain. A second signal hands back at once whatever is still running."""
+    if settings.processes > 1:
+        Supervisor(partial(_run_child, target, settings), settings).run()
+    else:
+        _run(load_app(target), settings, lambda worker: on_stop_signals(worker.stop))
 
+
+def _run(app: App, settings: WorkerSettings, attach: Callable[[Worker], None]) -> None:
     async def serve() -> None:
         worker = Worker(app, settings)
-        on_stop_signals(worker.stop)
+        attach(worker)
         await worker.main()
 
     uvloop.run(serve())
+    threading.Thread(target=_abandon_tool_threads, daemon=True).start()
+
+
+def _abandon_tool_threads() -> None:
+    """Python waits at exit for every tool's thread, and one that outlasted its timeout may never end."""
+    time.sleep(_THREAD_ALLOWANCE)
+    if any(thread.name.startswith("runlane-tool") for thread in threading.enumerate()):
+        os._exit(0)
+
+
+def _run_child(target: str, settings: WorkerSettings, supervisor: Connection) -> None:
+    def attach(worker: Worker) -> None:
+        def hurry() -> None:
+            worker.drain()
+            worker.stop()
+
+        on_stop_signals(worker.drain)
+        asyncio.get_running_loop().add_signal_handler(HURRY, hurry)
+        threading.Thread(target=send_vitals, args=(worker,), name="runlane-vitals", daemon=True).start()
+
+    def send_vitals(worker: Worker) -> None:
+        try:
+            while True:
+                send(worker.vitals())
+                time.sleep(VITALS_INTERVAL)
+        except OSError:  # the supervisor was killed, and nobody else would stop this process
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def send(message: object) -> None:
+        with sending:
+            supervisor.send(message)
+
+    sending = threading.Lock()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # no traceback for Ctrl-C during start-up
+    try:
+        _run(load_app(target), settings.model_copy(update={"metrics_port": None}), attach)
+    except (RunlaneError, RedisError) as error:
+        send(error)
+        sys.exit(1)

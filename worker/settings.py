@@ -27,6 +27,8 @@ class WorkerSettings(BaseSettings):
     """The queues to serve, the most urgent first."""
     concurrency: PositiveInt = 256
     """Runs at a time in each process. Runs that wait for a person take no slot."""
+    processes: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Worker processes to run. One uses one core; one that dies or hangs is replaced."""
     drain: Annotated[float, Field(ge=0)] = 25.0
     """Seconds that runs get to finish after SIGTERM, before they are handed back."""
     lease: Annotated[float, Field(ge=0.2)] = 10.0
@@ -47,6 +49,14 @@ class WorkerSettings(BaseSettings):
     """At info, each run logs one line."""
     log_format: Literal["auto", "json", "text"] = "auto"
     """auto means text on a terminal and JSON elsewhere."""
+    metrics_port: Annotated[int, Field(ge=1, le=65_535)] | None = None
+    """Serve /metrics, /healthz and /readyz on this port."""
+    metrics_host: str = "127.0.0.1"
+    """The address for --metrics-port, which asks for no key. In a container, use 0.0.0.0."""
+    otel: bool = False
+    """Send a trace of each run over OTLP/HTTP, as the standard OTEL_* variables direct."""
+    otel_content: bool = False
+    """Put messages, tool arguments and tool results in those traces."""
 
     @cached_property
     def replica_count(self) -> int:

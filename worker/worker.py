@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from time import time
 from typing import Any
 
@@ -20,15 +20,21 @@ from runlane.broker.intake import poll_queue
 from runlane.broker.journal import Journal, Observer
 from runlane.broker.link import connect
 from runlane.broker.steering import publish_retention
+from runlane.broker.survey import ReplicaShape, publish_shape
 from runlane.broker.writer import Writer
 from runlane.schemas.base import digest
 from runlane.schemas.events import Event
+from runlane.schemas.fleet import WorkerInfo
 from runlane.worker.app import App
+from runlane.worker.descriptors import claim_descriptors
 from runlane.worker.lease import Lease
 from runlane.worker.logs import Log
+from runlane.worker.probes import Vitals, serve_probes
 from runlane.worker.runtime import Overrides, open_runtime
+from runlane.worker.schedules import keep_schedule
 from runlane.worker.settings import WorkerSettings
 from runlane.worker.slots import Slots
+from runlane.worker.telemetry import REPORT_INTERVAL, Telemetry
 
 _INTAKE_INTERVAL = 0.25
 _SWEEP_INTERVAL = 0.5
@@ -48,14 +54,15 @@ class Worker(arq.Worker):
         self.name = f"{socket.gethostname()[:24]}-{os.getpid()}-{secrets.token_hex(4)}"
         self.log = Log(self.settings.log_level, self.settings.log_format)
         self.link = connect(self.settings.redis)
-        self.observers: list[Observer] = []
         self.ready = asyncio.Event()
-        """Set once runs are being claimed. `slots` and `lease` exist from then on."""
+        """Set once runs are being claimed. `runtime`, `slots` and `lease` exist from then on."""
         self._overrides = overrides or Overrides()
         self._stopping = asyncio.Event()
         self._out_of_patience = asyncio.Event()
         self._started_at = time()
         self._holder = Holder(self.link, self.name, self.settings.queue, list(app.agents), self.settings.lease)
+        self._telemetry = Telemetry(self._holder, self.settings)
+        self.observers: list[Observer] = list(self._telemetry.observers)
 
         cron_jobs = [arq.cron(self._tidy, name="tidy", second=_TIDY_SECONDS)]
         super().__init__(
@@ -72,32 +79,48 @@ class Worker(arq.Worker):
         """Stop claiming and drain. A second call hands back at once whatever is still running."""
         (self._out_of_patience if self._stopping.is_set() else self._stopping).set()
 
+    def drain(self) -> None:
+        """As `stop`, but a second call changes nothing."""
+        self._stopping.set()
+
+    def vitals(self) -> Vitals:
+        """Any thread may call this."""
+        tally, slots = self._telemetry.tally.snapshot(), self.settings.concurrency
+        if not self.ready.is_set():
+            return Vitals(tally, slots)
+        why = "draining" if self._stopping.is_set() else None if self.lease.in_contact else "Redis does not answer"
+        return Vitals(tally, slots, len(self.slots.tasks), self.runtime.throttled, self.lease.stalled, why)
+
     async def main(self) -> None:
-        try:
+        settings = self.settings
+        claim_descriptors(settings.concurrency, self.log)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(self.link.disconnect)
+            stack.enter_context(serve_probes(settings, lambda: {0: self.vitals()}))
             await require_fit(self.link)
-            await publish_retention(self.link, self.settings.retention)
-            async with open_runtime(self.app, self.settings, self.log, self._overrides) as runtime:
-                writer = Writer(self.link, self.name, self.settings.retention, self.log.redis_error)
-                self.slots = Slots(self._holder, writer, runtime, self._observe)
-                self.lease = Lease(self._holder, runtime, self._describe)
-                await self.lease.start()
-                try:
-                    await self._serve()
-                finally:
-                    writer.close()
-                    await self._say_goodbye()
-        finally:
-            await self.link.disconnect()
+            await publish_retention(self.link, settings.retention)
+            self.runtime = await stack.enter_async_context(open_runtime(self.app, settings, self.log, self._overrides))
+            shape = ReplicaShape(slots=settings.concurrency * settings.processes, schedules=bool(self.app.schedules))
+            await publish_shape(self.link, settings.queue, shape)
+            writer = Writer(self.link, self.name, settings.retention, self.log.redis_error)
+            self.slots = Slots(self._holder, writer, self.runtime, self._observe)
+            self.lease = Lease(self._holder, self.runtime, self._describe)
+            await self.lease.start()
+            stack.push_async_callback(self._say_goodbye)
+            stack.callback(writer.close)
+            await self._serve()
 
     async def _serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             claiming = tasks.create_task(self.slots.keep_filled())
             duties = [
                 self.slots.answer_bell(),
-                self.lease.pulse(),
+                self.lease.pulse(self._telemetry.tally.note_lag),
                 self._every(_INTAKE_INTERVAL, self._intake),
                 self._every(_SWEEP_INTERVAL, self._sweep),
                 self._every(self.poll_delay_s, self._poll_iteration),
+                self._every(REPORT_INTERVAL, self._report),
+                *(keep_schedule(one, self.link, self.settings.queue[0], self.log) for one in self.app.schedules),
             ]
             background = [tasks.create_task(duty) for duty in duties]
             self.log.info("worker.started", worker=self.name, queues=self.settings.queue, agents=list(self.app.agents))
@@ -134,6 +157,7 @@ class Worker(arq.Worker):
         with suppress(RedisError, TimeoutError):
             async with asyncio.timeout(_GOODBYE_TIMEOUT):
                 await leave(self.link, self.name)
+                await self._telemetry.close()
         self.log.info("worker.stopped", worker=self.name)
 
     async def _every(self, interval: float, duty: Callable[[], Awaitable[bool | None]]) -> None:
@@ -160,6 +184,9 @@ class Worker(arq.Worker):
             await self._tidy({})  # a full Redis may refuse the cron job that would free it
         return more
 
+    async def _report(self) -> bool:
+        return await self._telemetry.report({slot.claim.id for slot in self.slots.tasks})
+
     async def _tidy(self, ctx: dict[Any, Any], *_: Any, **__: Any) -> None:
         await tidy(self.link, self.settings.keep_runs)
 
@@ -172,15 +199,17 @@ class Worker(arq.Worker):
 
     def _describe(self) -> bytes:
         """Called from the lease's thread."""
-        return orjson.dumps(
-            {
-                "name": self.name,
-                "queues": self.settings.queue,
-                "agents": list(self.app.agents),
-                "slots": self.settings.concurrency,
-                "busy": len(self.slots.tasks),
-                "draining": self._stopping.is_set(),
-                "lag": self.lease.lag,
-                "started_at": self._started_at,
-            }
+        info = WorkerInfo(
+            name=self.name,
+            queues=self.settings.queue,
+            agents=list(self.app.agents),
+            slots=self.settings.concurrency,
+            busy=len(self.slots.tasks),
+            throttled=self.runtime.throttled,
+            jammed=self.runtime.jammed_agents(),
+            processes=self.settings.processes,
+            draining=self._stopping.is_set(),
+            lag=max(self.lease.lag, self.lease.stalled),
+            started_at=self._started_at,
         )
+        return info.model_dump_json().encode()

@@ -35,12 +35,16 @@ local function list(queues)
 end
 list(args.queues)
 
-local workers = {}
+local workers, jammed = {}, {}
 for _, holder in ipairs(call('ZRANGEBYSCORE', KEY.leases, '(' .. digits(now), '+inf')) do
   local info = call('HGET', KEY.workers, holder)
   if info then
     workers[#workers + 1] = info
-    if args.all then list(cjson.decode(info).queues) end
+    info = cjson.decode(info)
+    if args.all then list(info.queues) end
+    for _, agent in ipairs(info.jammed or {}) do
+      for _, queue in ipairs(info.queues) do jammed[queue .. ':' .. agent] = true end
+    end
   end
 end
 if args.all then
@@ -57,7 +61,8 @@ local function look_at_lanes(name, queue)
   local has_workers, room = call('ZCOUNT', KEY.served .. name, now, '+inf') > 0, {}
   for _, agent in ipairs(call('SRANDMEMBER', KEY.backlog_agents .. name, MOST_LOOKED_AT)) do
     local unserved = has_workers and agent ~= '' and tonumber(call('ZSCORE', KEY.served .. name, agent) or 0) < now
-    queue.unserved = queue.unserved or unserved
+    local is_jammed = jammed[name .. ':' .. agent] or false
+    queue.needs_a_worker = queue.needs_a_worker or unserved or is_jammed
     for _, lane in ipairs(call('ZRANGE', KEY.rotation .. name .. ':' .. agent, 0, math.max(lanes_left, 0))) do
       local key, _, kind, tenant = KEY.lane .. name .. ':' .. lane, lane_parts(lane)
       local size, first = call('ZCARD', key), call('ZRANGE', key, 0, 0)[1]
@@ -68,7 +73,7 @@ local function look_at_lanes(name, queue)
         queue.ending = queue.ending + size
       else
         local slots, overspent = allowance(tenant)
-        local stopped = unserved or (kind == 'new' and (overspent or memory > FULL_FOR_STARTS))
+        local stopped = unserved or (kind == 'new' and (overspent or is_jammed or memory > FULL_FOR_STARTS))
         local startable = stopped and 0 or math.max(math.min(size, room[tenant] or slots), 0)
         room[tenant] = (room[tenant] or slots) - startable
         queue.held = queue.held + size - startable
@@ -82,7 +87,7 @@ local queues = {}
 for i, name in ipairs(names) do
   local due = call('ZRANGEBYSCORE', KEY.queue .. name, '(1', now, 'WITHSCORES', 'LIMIT', 0, 1)  -- 1 means aborted
   local queue = {
-    name = name, held = 0, ending = 0, agents = {}, unserved = false, oldest = tonumber(due[2] or now),
+    name = name, held = 0, ending = 0, agents = {}, needs_a_worker = false, oldest = tonumber(due[2] or now),
     ready = tonumber(call('HGET', KEY.backlog, name) or 0),
     due = call('ZCOUNT', KEY.queue .. name, '-inf', now) + math.floor((stranded[name] or 0) + 0.5),
     paused = call('SISMEMBER', KEY.paused, name) == 1,
