@@ -21,6 +21,7 @@ COMMAND_TIMEOUT = 15.0
 _CONNECT_TIMEOUT = 3.0
 _POOL_SIZE = 16
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel", "memory")
+_MALFORMED = "The Redis URL is malformed. Check its port and options, and percent-encode any / ? # or @ in a password."
 
 Unreachable = (redis.ConnectionError, redis.TimeoutError, redis.ReadOnlyError)
 """Errors that a restart or a failover causes, and that waiting cures."""
@@ -55,25 +56,36 @@ class _SentinelPool(redis.asyncio.SentinelConnectionPool, redis.asyncio.Blocking
 
 def connect(url: str, *, retries: int = 0) -> Link:
     """Nothing is dialled until the first command."""
-    options: dict[str, Any] = {"max_connections": _POOL_SIZE, "timeout": None}
-    if scheme_of(url) == "memory":
-        pool = _embedded("FakeAsyncRedis", url).connection_pool
-    else:
-        options |= {"socket_connect_timeout": _CONNECT_TIMEOUT}
-        if retries:
-            options |= {
-                "retry": Retry(ExponentialBackoff(1, 0.05), retries),
-                "retry_on_error": list(Unreachable),
-            }
+    pool = _embedded("FakeAsyncRedis", url).connection_pool if scheme_of(url) == "memory" else _pool(url, retries)
+    keep_secret(pool.connection_kwargs.get("password"))
+    link = Link(connection_pool=pool)
+    link.url = url
+    return link
+
+
+def _pool(url: str, retries: int) -> redis.asyncio.ConnectionPool:
+    options: dict[str, Any] = {
+        "max_connections": _POOL_SIZE,
+        "timeout": None,
+        "socket_connect_timeout": _CONNECT_TIMEOUT,
+    }
+    if retries:
+        options |= {"retry": Retry(ExponentialBackoff(1, 0.05), retries), "retry_on_error": list(Unreachable)}
+    pool: redis.asyncio.ConnectionPool
+    try:
+        if not url.startswith("unix") and "@" in url.partition("://")[2].removeprefix(urlsplit(url).netloc):
+            raise ValueError
         if uses_sentinel(url):
             service, sentinel, more = _sentinel(redis.asyncio, url)
             pool = _SentinelPool(service, sentinel, **options, **more)  # type: ignore[no-untyped-call]
         else:
             pool = redis.asyncio.BlockingConnectionPool.from_url(url, **options)
-    keep_secret(pool.connection_kwargs.get("password"))
-    link = Link(connection_pool=pool)
-    link.url = url
-    return link
+        pool.connection_class(**pool.connection_kwargs)
+    except DefinitionError:
+        raise
+    except (ValueError, TypeError):  # their messages may quote the password
+        raise DefinitionError(_MALFORMED) from None
+    return pool
 
 
 def connect_blocking(url: str, timeout: float) -> redis.Redis:

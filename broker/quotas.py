@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runlane.broker import keys
 from runlane.broker.claims import Claim
 from runlane.broker.link import Link
 from runlane.broker.scripts import Script, milliseconds
@@ -49,7 +50,7 @@ class Seat:
         return bool(await _TAKE_SEAT(self.link, tool=self.tool, seats=seats, seat=self._name))
 
     async def leave(self) -> None:
-        await self.link.call("SREM", "runlane:seats:" + self.tool, self._name)
+        await self.link.call("SREM", keys.SEATS + self.tool, self._name)
 
     @property
     def _name(self) -> str:

@@ -10,7 +10,7 @@ import pytest
 import redis
 
 from runlane.producers import Client, Run, SyncClient, SyncRun
-from runlane.schemas import ConflictError, InvalidJobError, NotFoundError
+from runlane.schemas import ConflictError, DefinitionError, InvalidJobError, NotFoundError
 from runlane.worker import Agent, ask_user
 from runlane.worker.testing import ScriptedModel, call
 from tests.support.processes import free_port
@@ -150,7 +150,7 @@ async def test_retention_leaves_nothing_of_a_run(redis_server, serve_real):
     store = redis_server.redis
 
     def is_gone():
-        mentions = [key for key in store.keys() if run.id.encode() in key or b"acme" in key or b"thread" in key]
+        mentions = [key for key in store.scan_iter() if run.id.encode() in key or b"acme" in key or b"thread" in key]
         return not (mentions or store.xlen("runlane:results") or store.xlen("runlane:traces"))
 
     await eventually(is_gone)
@@ -172,6 +172,15 @@ async def test_a_wrong_address_fails_rather_than_hangs():
     async with Client(f"redis://127.0.0.1:{free_port()}") as client:
         with pytest.raises(redis.ConnectionError):
             await client.get_run("x").result()
+
+
+@pytest.mark.parametrize(
+    "url", ["redis://:hunter/2@host", "redis://:123/hunter@host", "redis://:hunter@host?foo=1", "http://:hunter@host"]
+)
+def test_a_malformed_url_is_refused_without_quoting_it(url):
+    with pytest.raises(DefinitionError, match="Redis URL") as refusal:
+        Client(url)
+    assert "hunter" not in str(refusal.value)
 
 
 def test_the_sync_client_has_the_same_methods():

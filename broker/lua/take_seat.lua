@@ -3,7 +3,7 @@
 -- args: tool, seats, seat (`<run>\n<call>\n<owner>`)
 -- returns: 1 if the call has a seat
 go_on_when_full()
-local key = 'runlane:seats:' .. args.tool
+local key = KEY.seats .. args.tool
 if call('SISMEMBER', key, args.seat) == 1 then return 1 end
 if call('SCARD', key) >= args.seats then
   for _, seat in ipairs(call('SRANDMEMBER', key, 20)) do

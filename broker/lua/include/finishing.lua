@@ -32,7 +32,17 @@ local function leave_thread(run, entry, compacted)
   end
 end
 
+-- No worker has seen an ending that a client wrote, so one is asked to count and trace it.
+local function report_to_workers(run, exit)
+  local list = KEY.ended_by_clients .. run.queue
+  call('RPUSH', list, cjson.encode({
+    id = run.id, agent = run.agent, tenant = run.tenant, lineage = run.lineage, status = exit.status, reason = exit.reason,
+  }))
+  call('EXPIRE', list, 3600)
+end
+
 local function finish(run, exit, result, thread_entry)
+  if string.match(run.owner, '^client%-%x+/') then report_to_workers(run, exit) end
   let_go(run)
   set_status(run, exit.status, 'owner', '', 'finished', now_us, 'reason', exit.reason or '',
     'tokens', exit.tokens, 'cost', exit.cost or '')
