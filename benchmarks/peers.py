@@ -1,0 +1,127 @@
+"""What one would write by hand, with no validation and no durability. usage: peers.py PEER SCRIPT RUNS WIDTH"""
+
+import asyncio
+import inspect
+import json
+import os
+import sys
+import time
+
+import aiohttp
+import arq
+import orjson
+import uvloop
+
+from benchmarks import tools
+
+FUNCTIONS = {function.__name__: function for function in (tools.get_order, tools.refund_order, tools.read_page)}
+
+
+def declare(function):
+    parameters = inspect.signature(function).parameters
+    properties = {name: {"type": "string" if p.annotation is str else "integer"} for name, p in parameters.items()}
+    schema = {"type": "object", "properties": properties, "required": list(parameters)}
+    return {
+        "type": "function",
+        "function": {"name": function.__name__, "description": function.__doc__, "parameters": schema},
+    }
+
+
+def opening():
+    return [
+        {"role": "system", "content": tools.INSTRUCTIONS},
+        {"role": "user", "content": "Order A-100 arrived damaged."},
+    ]
+
+
+def tuned_loop(script):
+    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+    url = tools.base_url(script) + "/chat/completions"
+    offered = [tools.read_page] if script.startswith("steps") else [tools.get_order, tools.refund_order]
+    request = {"model": "bench", "tools": [declare(function) for function in offered]}
+
+    async def answer(call):
+        value = await FUNCTIONS[call["function"]["name"]](**orjson.loads(call["function"]["arguments"]))
+        return {"role": "tool", "tool_call_id": call["id"], "content": orjson.dumps(value).decode()}
+
+    async def run(record):
+        history = opening()
+        while True:
+            async with session.post(url, data=orjson.dumps(request | {"messages": history})) as response:
+                said = orjson.loads(await response.read())["choices"][0]["message"]
+            await record(said)
+            if "tool_calls" not in said:
+                return said["content"]
+            results = await asyncio.gather(*(answer(call) for call in said["tool_calls"]))
+            await record(results)
+            history += [said, *results]
+
+    return run
+
+
+def sdk_stream(script):
+    import openai
+
+    client = openai.AsyncOpenAI(
+        base_url=tools.base_url(script), api_key="none", http_client=openai.DefaultAioHttpClient()
+    )
+
+    async def run(record):
+        words = []
+        async for chunk in await client.chat.completions.create(model="bench", messages=opening(), stream=True):
+            if word := chunk.choices[0].delta.content:
+                words.append(word)
+                await record(word)
+        return "".join(words)
+
+    return run
+
+
+async def record_nothing(_):
+    pass
+
+
+async def bare(run, runs, width):
+    answers, remaining = [], iter(range(runs))
+
+    async def lane():
+        for _ in remaining:
+            answers.append(await run(record_nothing))
+
+    return lambda: asyncio.gather(*(lane() for _ in range(width))), answers
+
+
+async def on_arq(run, runs, width):
+    pool, answers = arq.ArqRedis(host="127.0.0.1", port=int(os.environ["REDIS_PORT"])), []
+
+    async def job(ctx):
+        answers.append(await run(lambda step: pool.xadd(f"trace:{ctx['job_id']}", {"data": orjson.dumps(step)})))
+        await pool.xadd("results", {"data": answers[-1]})
+
+    await pool.flushall()
+    for _ in range(runs):
+        await pool.enqueue_job("job")
+    functions = [arq.func(job, name="job", keep_result=0)]
+    worker = arq.Worker(functions, redis_pool=pool, burst=True, max_jobs=width, poll_delay=0.01, handle_signals=False)
+    return worker.main, answers
+
+
+async def main(peer, script, runs, width):
+    make_run, host = {
+        "floor": (tuned_loop, bare),
+        "arq+aiohttp": (tuned_loop, on_arq),
+        "arq+sdk": (sdk_stream, on_arq),
+    }[peer]
+    run = make_run(script)
+    expected = await run(record_nothing)
+    work, answers = await host(run, runs, width)
+    wall, cpu = time.perf_counter(), time.process_time()
+    await work()
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    assert answers == [expected] * runs
+    print(json.dumps({"cpu_ms": cpu / runs * 1e3, "runs_per_s": runs / wall}), flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    uvloop.run(main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])))

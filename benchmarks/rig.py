@@ -1,0 +1,114 @@
+"""A real Redis, a model server and worker processes, with clocks on each."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from statistics import median
+
+from runlane.producers import SyncClient
+from tests.support.processes import ROOT, RedisServer, WorkerProcess, free_port, wait_until
+
+_data = os.environ.get("RUNLANE_TEST_DATA")
+BASELINE = Path(_data, "baseline") if _data else None
+"""Holds `peers.py` and `model_server.py`: an independent definition of the reference run and its peers."""
+
+
+def cpu_seconds(pid):
+    """Of all the process's threads, user and system, from the kernel's own clock for it."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def resident_kb(pid):
+    return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def alternate(rounds, **trials):
+    """Run the trials in turn, `rounds` times over, and give the median of each one's figures."""
+    samples = [{name: trial() for name, trial in trials.items()} for _ in range(rounds)]
+    return {
+        name: {figure: median(sample[name][figure] for sample in samples) for figure in samples[0][name]}
+        for name in trials
+    }
+
+
+def show(rows):
+    for name, figures in rows.items():
+        cells = (
+            f"{figure} {value:,.0f}" if value >= 100 else f"{figure} {value:.3g}" for figure, value in figures.items()
+        )
+        print(f"{name:<34}", "   ".join(cells), flush=True)
+
+
+class Rig(ExitStack):
+    """`redis_options` are redis.conf settings. With none, Redis keeps nothing on disk."""
+
+    def __init__(self, model_server=("-m", "benchmarks.model_server"), **redis_options):
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.server = self.enter_context(RedisServer(self.folder, **redis_options))
+        self.redis = self.server.redis
+        self.client = self.enter_context(SyncClient(self.server.url))
+        self.model_port = free_port()
+        self.env = {"REDIS_PORT": str(self.server.port), "MODEL_PORT": str(self.model_port)}
+        if model_server:
+            self.start(*model_server, str(self.model_port))
+            wait_until(lambda: _is_open(self.model_port))
+
+    def start(self, *arguments, **options):
+        process = subprocess.Popen([sys.executable, *arguments], cwd=ROOT, env=os.environ | self.env, **options)
+        self.callback(process.wait)
+        self.callback(process.kill)
+        return process
+
+    @contextmanager
+    def worker(self, **settings):
+        """`runlane worker` on an empty Redis, at default settings but for these, logging to a file."""
+        self.redis.flushall()
+        log = self.folder / "worker.log"
+        log.unlink(missing_ok=True)
+        worker = WorkerProcess("benchmarks.app:app", self.server.url, log, self.env, **settings)
+        try:
+            yield worker.wait_ready().process.pid
+        finally:
+            worker.kill()
+
+    def work_through(self, pid, jobs):
+        """Time a worker on a backlog. As for the peers, start-up, one run to warm up, and enqueueing are left out."""
+        assert self.client.submit(**jobs[0] | {"thread": None}).result(120).status == "completed"
+        self.client.fleet.pause("default")
+        runs = self.client.submit_many(jobs)
+        clocks = (time.perf_counter, lambda: cpu_seconds(pid), lambda: cpu_seconds(self.server.process.pid))
+        before = [clock() for clock in clocks]
+        self.client.fleet.resume("default")
+        runs[-1].wait(600)
+        while self.redis.zcard("runlane:queue:default"):
+            time.sleep(0.002)
+        wall, worker, redis = (clock() - start for clock, start in zip(clocks, before, strict=True))
+        assert not any(self.client.runs(status=status).runs for status in ("failed", "escalated"))
+        return {"cpu_ms": worker / len(jobs) * 1e3, "runs_per_s": len(jobs) / wall, "redis_ms": redis / len(jobs) * 1e3}
+
+    def time_runlane(self, agent, runs, job=None, **settings):
+        with self.worker(**settings) as pid:
+            return self.work_through(
+                pid, [{"agent": agent, "input": "Order A-100 arrived damaged.", **(job or {})}] * runs
+            )
+
+    def time_peer(self, *arguments, python=sys.executable):
+        """A peer times itself, and prints its figures as JSON."""
+        command = [python, *map(str, arguments)]
+        done = subprocess.run(command, cwd=ROOT, env=os.environ | self.env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-2000:]
+        figures = json.loads(done.stdout.splitlines()[-1])
+        return {name: figures[name] for name in ("cpu_ms", "runs_per_s")}
+
+
+def _is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
