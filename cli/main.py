@@ -1,5 +1,6 @@
 """Find the command that was asked for, and turn expected errors into one line."""
 
+import io
 import os
 import sys
 from importlib import import_module
@@ -37,6 +38,14 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "answer": ("people", "Answer an agent's question."),
     },
     "Operate": {
+        "top": ("fleet", "Watch queues, workers and throughput."),
+        "doctor": ("fleet", "Check Redis, consumer groups, queues and workers."),
+        "pause": ("fleet", "Stop a queue's runs from starting."),
+        "resume": ("fleet", "Let a paused queue's runs start again."),
+        "backlog": ("fleet", "Show a queue's backlog, or limit it."),
+        "tenants": ("fleet", "List tenants' running runs, spend and caps."),
+        "cap": ("fleet", "Cap a tenant's concurrent runs or daily spend."),
+        "export": ("fleet", "Write journals as JSON Lines."),
         "keys": ("keys", "List and release side effects whose outcome is unknown."),
     },
     "Test": {
@@ -61,6 +70,8 @@ class Commands(TyperGroup):
                 formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in section.items()])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if any("\udc80" <= character <= "\udcff" for character in "".join(args)):
+            ctx.fail("An argument is not UTF-8 text.")
         if module := self._modules.get(name := args[0]):
             commands = import_module(f"runlane.cli.{module}").commands
             commands.rich_markup_mode = None
@@ -73,27 +84,27 @@ class Commands(TyperGroup):
             sys.stdout.flush()
         except KeyboardInterrupt:
             _leave("Interrupted.", 130)
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes again on exit
-            _leave("Stopped: the output's reader has gone.", 141)
         except (typer.Exit, typer.Abort):
             raise
         except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            if isinstance(error, BrokenPipeError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes again on exit
+                _leave("Stopped: the output's reader has gone.", 141)
             if (problem := _expected(error)) is None:
                 raise
             _leave(f"Error: {problem}", 1)
         return result
 
 
-def _expected(error: BaseException) -> str | None:
+def _expected(error: Exception) -> str | None:
     """What to say of an error that is no bug. Any other keeps its traceback."""
     from redis import AuthenticationError, RedisError
 
     from runlane.broker.link import Unreachable
     from runlane.schemas.errors import RunlaneError
 
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
     if isinstance(error, RunlaneError):
         return str(error)
     if isinstance(error, AuthenticationError):
@@ -139,4 +150,6 @@ def _runlane(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     app(prog_name="runlane")
