@@ -1,3 +1,68 @@
+"""`runlane serve` and `runlane dev`."""
+
+import asyncio
+from typing import Annotated
+
 import typer
+import uvloop
+
+from runlane.cli.options import with_settings
+from runlane.web import Gateway, GatewaySettings, serving
+from runlane.worker.process import load_app, on_stop_signals
+from runlane.worker.settings import WorkerSettings
+from runlane.worker.worker import Worker
 
 commands = typer.Typer()
+
+_EXAMPLES = "runlane.examples.app:app"
+_EMBEDDED = "memory://dev"
+
+
+@commands.command()
+@with_settings(GatewaySettings)
+def serve(settings: GatewaySettings) -> None:
+    """Serve the HTTP API and the dashboard, and deliver webhooks, until SIGTERM or Ctrl-C."""
+
+    async def main() -> None:
+        stop = asyncio.Event()
+        on_stop_signals(stop.set)
+        async with serving(settings) as gateway:
+            _announce(gateway)
+            await stop.wait()
+
+    uvloop.run(main())
+
+
+@commands.command()
+@with_settings(GatewaySettings, "web")
+@with_settings(WorkerSettings, "work", without=("redis", "processes"))
+def dev(
+    web: GatewaySettings,
+    work: WorkerSettings,
+    app: Annotated[str, typer.Argument(metavar="[APP]", help="An App, as module:attribute.")] = _EXAMPLES,
+) -> None:
+    """Run a worker and the dashboard in one process. Without --redis, Redis is embedded and nothing is kept."""
+    loaded = load_app(app)
+    web.redis = work.redis = web.redis or _EMBEDDED
+
+    async def main() -> None:
+        worker = Worker(loaded, work)
+        on_stop_signals(worker.stop)
+        async with serving(web) as gateway:
+            if app == _EXAMPLES:
+                from runlane.examples.samples import SAMPLES
+
+                gateway.samples = SAMPLES
+            print(f"Agents:    {', '.join(loaded.agents)}")
+            if web.redis == _EMBEDDED:
+                print("Redis:     embedded, so nothing is kept when this stops. --redis uses a real one.")
+            _announce(gateway)
+            await worker.main()
+
+    uvloop.run(main())
+
+
+def _announce(gateway: Gateway) -> None:
+    if gateway.generated_key:
+        print(f"API key:   {gateway.generated_key} (new at each start; set RUNLANE_API_KEY to keep one)")
+    print(f"Dashboard: {gateway.link}", flush=True)

@@ -1,0 +1,49 @@
+"""Put the routes, the dashboard and the door together."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+from runlane.web import events, fleet, people, probes, runs
+from runlane.web.door import Door
+from runlane.web.errors import HANDLERS
+from runlane.web.gateway import Gateway
+
+_STATIC = Path(__file__).parent / "static"
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The door checks keys, out of FastAPI's sight, so the document is told of them here."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]
+        return document
+
+
+def create_app(gateway: Gateway) -> FastAPI:
+    app = _Api(
+        title="runlane",
+        version=version("runlane"),
+        summary="Submit, follow and steer runs of tool-calling agents.",
+        docs_url=None,  # both of FastAPI's viewers load from a CDN
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers=HANDLERS,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.gateway = gateway
+    app.add_middleware(Door, gateway=gateway)
+    for module in (runs, events, people, fleet, probes):
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(directory=_STATIC))
+    app.add_api_route("/", _dashboard, include_in_schema=False)
+    return app
+
+
+async def _dashboard() -> FileResponse:
+    return FileResponse(_STATIC / "index.html")

@@ -1,0 +1,85 @@
+"""Every error leaves as `{"error": {"code", "message"}}`."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from redis import RedisError
+from starlette.exceptions import HTTPException
+
+from runlane.schemas.errors import ConflictError, InvalidJobError, NotFoundError, OverloadedError
+
+_CODES = {
+    400: "malformed",
+    401: "unauthenticated",
+    403: "forbidden",
+    404: "not_found",
+    409: "conflict",
+    413: "too_large",
+    422: "invalid",
+    429: "overloaded",
+    503: "unavailable",
+}
+_STATUSES = {NotFoundError: 404, ConflictError: 409, InvalidJobError: 422, OverloadedError: 429}
+_RETRY_AFTER = {"Retry-After": "5"}
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY_AFTER, 503: _RETRY_AFTER}
+_MOST_PROBLEMS = 5
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+
+
+class ErrorBody(BaseModel):
+    error: Problem
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {"model": ErrorBody, "description": f"`{code}`"} for status, code in _CODES.items()
+}
+
+
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    problem = Problem(code=_CODES.get(status) or HTTPStatus(status).name.lower(), message=message)
+    return JSONResponse(ErrorBody(error=problem).model_dump(), status, headers or _HEADERS.get(status))
+
+
+async def _on_purpose(_: Request, error: Exception) -> JSONResponse:
+    return refusal(next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error))
+
+
+async def _http(_: Request, error: HTTPException) -> JSONResponse:
+    return refusal(error.status_code, error.detail, error.headers)
+
+
+async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+    """The offending values are not echoed: they may be huge, or secret."""
+    problems = error.errors()
+    lines = [
+        f"{'.'.join(map(str, problem['loc']))[:200]}: {problem['msg'][:300]}" for problem in problems[:_MOST_PROBLEMS]
+    ]
+    if len(problems) > _MOST_PROBLEMS:
+        lines.append(f"and {len(problems) - _MOST_PROBLEMS} more")
+    return refusal(422, "; ".join(lines))
+
+
+async def _redis_is_away(_: Request, error: RedisError) -> JSONResponse:
+    return refusal(503, f"Redis is not answering as it should ({type(error).__name__}). Try again later.")
+
+
+async def _crashed(_: Request, __: Exception) -> JSONResponse:
+    return refusal(500, "The gateway failed. Its log has the cause.")
+
+
+HANDLERS: dict[Any, Any] = {
+    **dict.fromkeys(_STATUSES, _on_purpose),
+    HTTPException: _http,
+    RequestValidationError: _invalid,
+    RedisError: _redis_is_away,
+    Exception: _crashed,
+}

@@ -1,0 +1,56 @@
+"""What every request shares."""
+
+import asyncio
+import secrets
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from hashlib import sha256
+
+import structlog
+
+from runlane.producers import Client
+from runlane.schemas.job import Job
+from runlane.schemas.masking import keep_secret
+from runlane.web.metrics import Metrics
+from runlane.web.settings import ApiKey, GatewaySettings
+
+
+class Gateway:
+    def __init__(self, settings: GatewaySettings, client: Client) -> None:
+        self.generated_key = None if settings.keys else f"rl_{secrets.token_urlsafe(24)}"
+        self.settings = settings.model_copy(update={"api_key": settings.api_key or self.generated_key})
+        self.client = client
+        self.url = ""
+        """Set once it listens."""
+        self.samples: Mapping[str, Job] = {}
+        """Jobs that the dashboard offers to try, by title."""
+        self.closing: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        """Done when the process is stopping, so that streams and long polls let go."""
+        self.streams: Counter[str] = Counter()
+        """How many are open, by the name of their key."""
+        self.metrics = Metrics(self.streams.total)
+        self.log = structlog.wrap_logger(
+            structlog.WriteLogger(sys.stderr),
+            [
+                structlog.processors.add_log_level,
+                structlog.processors.TimeStamper(fmt="iso"),
+                structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
+            ],
+        )
+        self._keys = {_fingerprint(key.secret): key for key in self.settings.keys}
+        for key in self._keys.values():
+            keep_secret(key.secret)
+
+    @property
+    def link(self) -> str:
+        """The dashboard. A generated key rides in the fragment, which browsers send to no server."""
+        return f"{self.url}/#key={self.generated_key}" if self.generated_key else self.url
+
+    def key_for(self, secret: str) -> ApiKey | None:
+        return self._keys.get(_fingerprint(secret))
+
+
+def _fingerprint(secret: str) -> bytes:
+    """Keys are looked up by hash, so that the time taken says nothing of them."""
+    return sha256(secret.encode()).digest()

@@ -1,0 +1,53 @@
+"""Routers whose bodies are JSON of bounded size and depth."""
+
+from codecs import BOM_UTF8
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi.routing import APIRoute
+from pydantic_core import from_json
+from starlette.datastructures import MutableHeaders
+
+from runlane.schemas.base import MAX_JOB_BYTES, MAX_NESTING
+from runlane.web.errors import RESPONSES
+
+
+class _JsonRequest(Request):
+    async def body(self) -> bytes:
+        _check_size(int(self.headers.get("content-length", 0)))
+        body = bytearray()
+        async for chunk in self.stream():
+            body += chunk
+            _check_size(len(body))
+        self._body = bytes(body).removeprefix(BOM_UTF8)
+        return self._body
+
+    async def json(self) -> Any:
+        try:
+            return from_json(self._body, allow_inf_nan=False)
+        except ValueError as error:
+            if "recursion limit" in str(error):
+                raise HTTPException(422, f"The body is nested deeper than the limit of {MAX_NESTING} levels.") from None
+            raise HTTPException(400, f"The body is not JSON in UTF-8: {error}.") from None
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_JOB_BYTES:
+        raise HTTPException(413, f"The body is over the limit of {MAX_JOB_BYTES:,} bytes.")
+
+
+class _JsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def handle_as_json(request: Request) -> Response:
+            # `curl -d` calls its body a form. No cookie opens this API, so the declared type protects nothing.
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
+            return await handle(_JsonRequest(request.scope, request.receive))
+
+        return handle_as_json
+
+
+def api_router(tag: str) -> APIRouter:
+    return APIRouter(prefix="/v1", tags=[tag], route_class=_JsonRoute, responses=RESPONSES)

@@ -1,0 +1,111 @@
+// What was said and done in a run, with sub-agents nested under the calls that started them.
+
+import { parseJson } from "./api.js";
+import { h } from "./dom.js";
+import { count, duration, money, shortId, tokens } from "./format.js";
+import { icon } from "./icons.js";
+import { symbolOf } from "./trace.js";
+import { badge, clipped, code, runAddress } from "./widgets.js";
+
+/** `load(trace, id)` fetches a sub-agent's trace that is not there yet. */
+export function conversation(trace, load, isNested = false) {
+  const draw = { model: (step) => reply(trace, step), tool: (step) => call(trace, step, load), mark };
+  return h(
+    "ol.conversation",
+    trace.started && !isNested && userMessage(trace.started.job.input, trace.started.parent ? "Parent run" : "User"),
+    trace.steps.map((step) => draw[step.kind]?.(step)),
+  );
+}
+
+export function entry(symbol, props, title, facts, ...content) {
+  return h(
+    "li.entry",
+    props,
+    h("span.avatar", { class: symbol }, icon(symbol)),
+    h(".body", h("header", title, h("span.facts", facts.filter(Boolean).join(" · "))), content),
+  );
+}
+
+export const prose = (text, props = {}) => h("p.prose", { dir: "auto", ...props }, clipped(text));
+
+/** Images are named and never fetched: their addresses come from outside. */
+export function userMessage(input, who = "User") {
+  const parts = typeof input === "string" ? [{ text: input }] : input;
+  const part = ({ text, url }) => (url ? h("p.muted.prose", `Image: ${url.split(";base64,")[0].slice(0, 200)}`) : prose(text));
+  return entry("person", {}, h("strong", who), [], parts.map(part));
+}
+
+export const labelled = (label, content) => h(".labelled", h("span", label), content);
+
+const anchored = (step) => ({ key: step.key, id: step.key, tabindex: -1 });
+
+function reply(trace, step) {
+  const { usage, latency, stop } = step.reply ?? {};
+  const isStreaming = !step.reply && !trace.result;
+  const facts = usage ? [`${count(usage.input_tokens)} in, ${count(usage.output_tokens)} out`, usage.cost != null && money(usage.cost), duration(latency)] : [];
+  return entry(
+    "model",
+    anchored(step),
+    [h("strong", step.label), stop && stop !== "done" && badge(stop)],
+    facts,
+    step.failures.map((failure) => h("p.aside.toned.warn", icon("retry"), failure)),
+    (step.text || isStreaming) && prose(step.text, { class: isStreaming && "streaming" }),
+  );
+}
+
+function call(trace, step, load) {
+  const { result, child } = step;
+  const state = result?.outcome ?? { person: "waiting", idle: "waiting", lost: "lost" }[step.spans.at(-1)?.kind] ?? "running";
+  return entry(
+    symbolOf(step),
+    anchored(step),
+    [h("strong.mono", step.label), badge(state)],
+    [step.effect !== "read" && step.effect, result?.usage && `${count(tokens(result.usage))} tokens`],
+    labelled("Arguments", code(step.arguments ?? {})),
+    step.exchanges.map(exchange),
+    child && subAgent(trace, child, load),
+    result && labelled("Result", code(readable(result))),
+  );
+}
+
+function readable({ content, plain, outcome }) {
+  try {
+    return outcome === "ok" && !plain ? parseJson(content) : content;
+  } catch {
+    return content; // clipped, or led by a note
+  }
+}
+
+function exchange({ request, decision }) {
+  const label = { approval: "Approval", confirmation: "Confirmation", question: "Question" }[request.kind];
+  if (!decision) return labelled(label, h("p.aside.muted", "No reply yet"));
+  const show = JSON.stringify;
+  const edit = ([name, value]) => h("span.mono", ` · ${name} `, h("del", show(request.arguments[name])), " → ", show(value));
+  return labelled(
+    label,
+    h(
+      "p.aside",
+      badge(decision.verdict),
+      decision.by && ` by ${decision.by}`,
+      ` after ${duration(decision.at - request.at)}`,
+      Object.entries(decision.arguments ?? {}).map(edit),
+      decision.verdict === "rejected" && decision.text && ` · ${clipped(decision.text)}`,
+    ),
+  );
+}
+
+function subAgent(trace, id, load) {
+  const child = trace.children.get(id);
+  return h(
+    "details.nested",
+    { ontoggle: ({ target }) => target.open && load(trace, id) },
+    h("summary", icon("chevron"), "Sub-agent's steps"),
+    h("a.mono", { href: runAddress(id) }, `Open run ${shortId(id)}`),
+    child && conversation(child, load, true),
+  );
+}
+
+function mark(step) {
+  const link = step.run && h("a.mono", { href: runAddress(step.run) }, shortId(step.run));
+  return entry("alert", anchored(step), [h("strong", step.label), link], [], prose(step.text, { class: "muted" }));
+}

@@ -1,0 +1,163 @@
+import { get, path, poll, post } from "./api.js";
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { compact, count, duration, money, percent, plural, roughly, tokens } from "./format.js";
+import { action, badge, card, empty, figures, heading, notice, table, tabs, toast, toneOf } from "./widgets.js";
+
+const WINDOWS = { "15m": 900, "1h": 3600, "24h": 86_400, "7d": 604_800 };
+const OUTCOMES = ["completed", "escalated", "failed", "cancelled"];
+
+export function overviewPage({ params, me, signal, show }) {
+  const range = Object.hasOwn(WINDOWS, params.window) ? params.window : "15m";
+  const choices = Object.keys(WINDOWS).map((name) => [name, `#/overview?window=${name}`, name === range]);
+  let fleet, stats, pointed;
+
+  const point = (index) => {
+    if (index === pointed) return;
+    pointed = index;
+    draw();
+  };
+  const draw = () =>
+    show(
+      heading("Overview", "The whole fleet, live.", tabs("Period", choices)),
+      fleet.refusing && notice("bad", "alert", "Redis is nearly full, so new runs are being refused."),
+      fleet.unknown_keys > 0 &&
+        notice("warn", "alert", `${plural(fleet.unknown_keys, "side effect")} with an unknown outcome. `, h("code", "runlane keys"), " lists and releases them."),
+      present(fleet),
+      h(".charts", charts(stats.total).map((one) => chart({ ...one, buckets: stats.buckets, pointed, point }))),
+      queues(fleet.queues, me),
+      h(".halves", workers(fleet), tools(stats.tools)),
+    );
+
+  return poll(signal, 2000, async () => {
+    [fleet, stats] = await Promise.all([get("overview"), get("stats", { window: WINDOWS[range] })]);
+    draw();
+  });
+}
+
+const sum = (items, name) => items.reduce((total, item) => total + item[name], 0);
+
+function present({ running, waiting, pending_requests, queues, workers }) {
+  const link = (href, number) => h("a", { href }, count(number));
+  const oldest = Math.max(...queues.map((queue) => queue.oldest_age));
+  const slots = sum(workers, "slots");
+  return figures([
+    ["Running", link("#/runs?status=running", running)],
+    ["Backlog", link("#/runs?status=queued", sum(queues, "ready")), oldest >= 1 && `oldest ${roughly(oldest)}`],
+    ["Waiting", link("#/runs?status=waiting", waiting)],
+    ["Needs a person", link("#/inbox", pending_requests)],
+    ["Workers", count(workers.length), slots > 0 && `${percent(sum(workers, "busy") / slots)} busy`],
+  ]);
+}
+
+function charts(total) {
+  const latency = (title, name) => ({
+    title,
+    headline: duration(total[name].p50),
+    note: total[name].count ? `median · p95 ${duration(total[name].p95)}` : "",
+    shape: "lines",
+    format: duration,
+    series: [["p95", "soft", (bucket) => bucket[name].p95], ["median", "accent", (bucket) => bucket[name].p50]],
+  });
+  return [
+    {
+      title: "Throughput",
+      headline: count(total.finished),
+      note: "runs finished",
+      shape: "lines",
+      format: compact,
+      series: [["runs a minute", "accent", (bucket) => (bucket.seconds < 5 ? null : bucket.throughput * 60)]],
+    },
+    {
+      title: "Outcomes",
+      headline: percent(total.finished ? total.completed / total.finished : null),
+      note: total.finished ? "completed" : "",
+      shape: "bars",
+      format: compact,
+      series: OUTCOMES.map((outcome) => [outcome, toneOf(outcome), (bucket) => bucket[outcome]]),
+    },
+    latency("Queue wait", "queue_wait"),
+    latency("Run time", "run_time"),
+    {
+      title: "Tokens",
+      headline: compact(tokens(total)),
+      note: `in ${plural(total.model_calls, "model call")}`,
+      shape: "bars",
+      format: compact,
+      series: [["input", "accent", (bucket) => bucket.input_tokens], ["output", "soft", (bucket) => bucket.output_tokens]],
+    },
+    {
+      title: "Cost",
+      headline: money(total.cost),
+      note: total.unpriced_calls ? `and ${plural(total.unpriced_calls, "call")} with no known price` : "",
+      shape: "bars",
+      format: money,
+      series: [["US dollars", "teal", (bucket) => bucket.cost]],
+    },
+  ];
+}
+
+function load({ busy, slots }) {
+  const fill = h("span", { style: { width: `${slots ? (100 * busy) / slots : 0}%` } });
+  return h(".load", h(".meter", fill), `${count(busy)} / ${count(slots)}`);
+}
+
+function queues(rows, me) {
+  const toggle = ({ name, paused }) => {
+    const onclick = action(async () => {
+      await post(path`queues/${name}/${paused ? "resume" : "pause"}`);
+      toast(paused ? `The queue ${name} is running again.` : `The queue ${name} is paused.`);
+    });
+    const verb = paused ? "Resume" : "Pause";
+    return h("button.small", { onclick, "aria-label": `${verb} ${name}` }, verb);
+  };
+  return card(
+    "Queues",
+    null,
+    table(rows, (queue) => queue.name, [
+      ["Queue", (queue) => [h("strong", queue.name), " ", queue.paused && badge("paused")], "wide"],
+      ["Backlog", (queue) => count(queue.ready), "number"],
+      ["Oldest", (queue) => duration(queue.oldest_age || null), "number"],
+      ["Workers", (queue) => count(queue.workers), "number"],
+      ["Wanted", (queue) => count(queue.workers_wanted), "number"],
+      ["Slots in use", load],
+      [h("span.unseen", "Actions"), (queue) => me.may("admin") && toggle(queue), "number"],
+    ]),
+  );
+}
+
+function workers({ workers: rows, at }) {
+  const name = (worker) => [
+    h("span.mono", { title: `${worker.name}\nAgents: ${worker.agents.join(", ")}` }, worker.name),
+    h("small", worker.draining ? "draining" : worker.queues.join(", ")),
+  ];
+  return card(
+    "Workers",
+    null,
+    rows.length
+      ? table(rows, (worker) => worker.name, [
+          ["Worker", name, "wide"],
+          ["Slots in use", load],
+          ["Lag", (worker) => duration(worker.lag), "number"],
+          ["Up", (worker) => roughly(at - worker.started_at), "number"],
+        ])
+      : empty("server", "No workers", "Runs stay queued until you start one with ", h("code", "runlane worker app:app"), "."),
+  );
+}
+
+function tools(rows) {
+  const errors = (tool) => h("span", { class: tool.errors > 0 && "toned bad" }, percent(tool.errors / tool.calls));
+  return card(
+    "Tools",
+    null,
+    rows.length
+      ? table(rows, (tool) => tool.name, [
+          ["Tool", (tool) => h("span.mono", tool.name), "wide"],
+          ["Calls", (tool) => count(tool.calls), "number"],
+          ["Errors", errors, "number"],
+          ["Median", (tool) => duration(tool.latency.p50), "number"],
+          ["p95", (tool) => duration(tool.latency.p95), "number"],
+        ])
+      : empty("tool", "No tool calls in this period", "Each tool's error rate and latency will show here."),
+  );
+}

@@ -1,0 +1,155 @@
+// One run, live. Its own events are streamed; those of its sub-agents are polled.
+
+import { follow, get, now, path, poll, post, refresh, withQuery } from "./api.js";
+import { conversation, prose } from "./conversation.js";
+import { h } from "./dom.js";
+import { count, duration, moment, money, shortId } from "./format.js";
+import { icon } from "./icons.js";
+import { requestCards } from "./requests.js";
+import { timeline } from "./timeline.js";
+import { Trace } from "./trace.js";
+import { action, badge, card, code, dialog, empty, figures, heading, notice, runAddress, toneOf } from "./widgets.js";
+
+const CHANGES_STATUS = new Set(["run.started", "run.resumed", "input.requested", "input.received", "run.finished"]);
+const CHILDREN_UNASKED = 30;
+const REASONS = {
+  steps: "It reached its limit of steps.",
+  tokens: "It reached its limit of tokens.",
+  cost: "It reached its limit of cost.",
+  time: "It reached its limit of time.",
+  repeats: "It kept repeating itself.",
+  refusal: "The model refused.",
+  expired: "Nobody replied in time.",
+  unknown_outcome: "A side effect may or may not have happened.",
+  requested: "The agent asked for a person.",
+};
+
+export function runPage({ id, me, signal, show }) {
+  const trace = new Trace(id);
+  const children = [];
+  let run, frame;
+
+  const draw = () => {
+    frame ??= requestAnimationFrame(() => {
+      frame = null;
+      if (run) show(view(run, trace, me, cards, load));
+    });
+  };
+  const cards = requestCards(me, draw);
+  const load = (parent, childId) => {
+    if (parent.children.has(childId)) return;
+    parent.children.set(childId, (children[children.length] = new Trace(childId)));
+    refresh();
+  };
+  const findChildren = (parent) => {
+    for (const { child } of parent.steps) if (child && children.length < CHILDREN_UNASKED) load(parent, child);
+  };
+  const catchUp = async (child) => {
+    const events = await get(path`runs/${child.id}/history`, { after: child.events.length }).catch((error) => {
+      if (error.status !== 404) throw error;
+      child.isGone = Boolean(trace.result); // a child expires by itself, and may do so before its parent
+      return [];
+    });
+    events.forEach((event) => child.add(event));
+    findChildren(child);
+  };
+
+  const ticker = setInterval(() => run?.status === "running" && draw(), 200);
+  signal.addEventListener("abort", () => clearInterval(ticker));
+  return Promise.all([
+    follow(signal, id, (event) => {
+      trace.add(event);
+      if (event.child) findChildren(trace);
+      if (CHANGES_STATUS.has(event.type) && !run?.result) refresh();
+      draw();
+    }),
+    poll(signal, 1000, async () => {
+      const unfinished = children.filter((child) => !child.result && !child.isGone);
+      if (run?.result && !unfinished.length) return;
+      [run] = await Promise.all([get(path`runs/${id}`), ...unfinished.map(catchUp)]);
+      draw();
+    }),
+  ]);
+}
+
+function view(run, trace, me, cards, load) {
+  const steps = (kind) => count(trace.steps.filter((step) => step.kind === kind).length);
+  const { tokens, cost } = trace.usage;
+  const crumbs = [h("a", { href: "#/runs" }, "Runs"), " / ", h("span.mono", run.id)];
+  return [
+    heading([run.agent || "Malformed job", badge(run.status)], crumbs, buttons(run, trace, me)),
+    ending(run),
+    run.note && !run.pending.length && notice("plain", "wait", run.note),
+    cards(run.pending, run.id),
+    figures([
+      ["Duration", duration(run.started_at && (run.finished_at ?? now()) - run.started_at)],
+      ["Model calls", steps("model")],
+      ["Tool calls", steps("tool")],
+      ["Tokens", count(tokens)],
+      ["Cost", money(cost)],
+    ]),
+    timeline(trace, now()),
+    h(
+      ".split",
+      card(
+        "Conversation",
+        null,
+        trace.started ? conversation(trace, load) : empty("wait", run.result ? "It never started" : "Not started yet", run.preview),
+        output(run.result, trace),
+      ),
+      details(run, trace.started),
+    ),
+  ];
+}
+
+function buttons(run, trace, me) {
+  const cancel = action(async () => {
+    const warning = h("p.muted", "It stops at once, with its sub-agents. What its tools have done stays done.");
+    if (await dialog("Cancel this run?", warning, { yes: "Cancel the run", no: "Keep it" })) await post(path`runs/${run.id}/cancel`);
+  });
+  const retry = action(async () => (location.hash = runAddress((await post(path`runs/${run.id}/retry`)).id)));
+  const canRetry = ["failed", "escalated"].includes(run.status) && !run.parent && !run.retried_as;
+  return [
+    h("button", { onclick: () => download(trace), title: "Download the events as JSON Lines" }, icon("download"), "Journal"),
+    me.may("submit") && !run.result && h("button", { onclick: cancel }, icon("stop"), "Cancel"),
+    me.may("submit") && canRetry && h("button.primary", { onclick: retry }, icon("retry"), "Retry"),
+  ];
+}
+
+function download({ id, events }) {
+  const href = URL.createObjectURL(new Blob(events.map((event) => `${JSON.stringify(event)}\n`)));
+  Object.assign(document.createElement("a"), { href, download: `${id}.jsonl` }).click();
+  URL.revokeObjectURL(href);
+}
+
+function ending({ result }) {
+  if (!result || result.status === "completed") return null;
+  const title = { failed: "The run failed.", cancelled: "The run was cancelled." }[result.status];
+  return notice(toneOf(result.status), "alert", h("strong", title ?? REASONS[result.reason] ?? "A person must take over."), result.error && prose(result.error));
+}
+
+/** An agent's answer is its last message. A workflow's, or a typed one, is shown apart. */
+function output(result, trace) {
+  if (result?.status !== "completed" || result.output === trace.steps.findLast((step) => step.kind === "model")?.text) return null;
+  return h(".output", h("strong", "Output"), typeof result.output === "string" ? prose(result.output) : code(result.output));
+}
+
+function details(run, started) {
+  const link = (id) => id && h("a.mono", { href: runAddress(id) }, shortId(id));
+  const thread = run.thread && h("a", { href: withQuery(path`#/threads/${run.thread}`, { tenant: run.tenant }) }, run.thread);
+  const effect = ({ tool, outcome }) => h("p", h("span.mono", tool), " ", badge(outcome));
+  const rows = Object.entries({
+    Submitted: moment(run.created_at),
+    Queue: run.queue,
+    Tenant: run.tenant,
+    Thread: thread,
+    Parent: link(run.parent),
+    "Retried as": link(run.retried_as),
+    Worker: started?.worker && h("span.mono", started.worker),
+    "Side effects": run.result?.effects.length && run.result.effects.map(effect),
+    Context: started?.job.context && code(started.job.context),
+    Metadata: started?.job.metadata && code(started.job.metadata),
+  });
+  const row = ([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value));
+  return card("Details", null, h("dl.details", rows.filter(([, value]) => value).map(row)));
+}

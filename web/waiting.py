@@ -1,0 +1,27 @@
+"""Responses that last must end when their reader leaves, or the gateway stops."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from starlette.types import Receive
+
+from runlane.web.gateway import Gateway
+
+
+async def while_connected(gateway: Gateway, receive: Receive, *work: Coroutine[Any, Any, Any]) -> None:
+    """Run `work` until one piece of it ends, and raise what that raised."""
+    tasks = [asyncio.create_task(piece) for piece in (*work, _disconnection(receive))]
+    try:
+        done, _ = await asyncio.wait([*tasks, gateway.closing], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for ended in done:
+        ended.result()
+
+
+async def _disconnection(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
