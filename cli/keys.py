@@ -11,11 +11,18 @@ from runlane.producers.client import MAX_PAGE
 from runlane.schemas import BusinessKey
 
 keys = typer.Typer(
-    no_args_is_help=True,
     help="An action whose outcome is unknown is blocked until someone finds out what happened and releases its key.",
 )
 commands = typer.Typer()
 commands.add_typer(keys, name="keys")
+
+
+@keys.callback(invoke_without_command=True)
+def _list_by_default(ctx: typer.Context, as_json: AsJson = False, redis: RedisUrl = None) -> None:
+    if ctx.invoked_subcommand:
+        ctx.default_map = {ctx.invoked_subcommand: {"as_json": as_json, "redis": redis}}
+    else:
+        list_keys(as_json, redis)
 
 
 @keys.command("list")

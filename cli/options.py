@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 RedisUrl = Annotated[
     str | None,
-    typer.Option("--redis", envvar="RUNLANE_REDIS", metavar="<url>", help="Where Redis is.", show_default="localhost"),
+    typer.Option("--redis", envvar="RUNLANE_REDIS", metavar="<url>", help="Default: redis://localhost:6379."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object a line.")]
 

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from runlane.cli import values
 from runlane.cli.options import AsJson, RedisUrl, err, out, print_json, report, run_async, safe
-from runlane.cli.values import OfTenant, fields_option
+from runlane.cli.values import FROM_PIPE, Message, OfTenant, fields_option
 from runlane.cli.wording import age, asked, call, how_to_settle, line, span, state
 from runlane.producers import Client, Run
 from runlane.producers.client import MAX_PAGE
@@ -107,14 +107,12 @@ async def reject(
 @run_async
 async def answer(
     request_id: RequestId,
-    text: Annotated[str | None, typer.Argument(metavar="TEXT", help="Default: standard input.")] = None,
+    text: Message = FROM_PIPE,
     by: By = None,
     as_json: AsJson = False,
     redis: RedisUrl = None,
 ) -> None:
     """Answer an agent's question."""
-    if not (text := values.message(text)).strip():
-        raise typer.BadParameter("the answer is empty. To decline the question, use `runlane reject`.")
     async with _deciding(redis, request_id) as (run, request):
         await run.answer(request.id, text, by=by or login_name())
     _report(request, "answered", as_json)

@@ -20,6 +20,8 @@ from runlane.schemas import Event, RunInfo, Status
 
 commands = typer.Typer()
 
+_WIDE = 110
+
 
 @commands.command()
 @run_async
@@ -69,6 +71,8 @@ def _print_runs(runs: list[RunInfo]) -> None:
         "TOKENS": [f"{run.tokens:,}" if run.tokens else None for run in runs],
         "INPUT": [run.preview for run in runs],
     }
+    if out.is_terminal and out.width < _WIDE:
+        del columns["TOOK"], columns["TOKENS"]
     filled = {heading: cells for heading, cells in columns.items() if any(cells)}
     print_table(list(filled), zip(*filled.values(), strict=True))
 

@@ -7,7 +7,7 @@ import typer
 
 from runlane.cli import following, values
 from runlane.cli.options import AsJson, RedisUrl, report, run_async, safe
-from runlane.cli.values import Timeout, duration_option, fields_option
+from runlane.cli.values import FROM_PIPE, Message, Timeout, duration_option, fields_option
 from runlane.producers import Client
 from runlane.schemas.job import DEFAULT_QUEUE, OnBusy
 
@@ -18,7 +18,7 @@ commands = typer.Typer()
 @run_async
 async def submit(
     agent: Annotated[str, typer.Argument(metavar="AGENT", help="An agent or a workflow.")],
-    text: Annotated[str | None, typer.Argument(metavar="TEXT", help="The message. Default: standard input.")] = None,
+    text: Message = FROM_PIPE,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Show each step until the run ends.")] = False,
     wait: Annotated[bool, typer.Option("--wait", "-w", help="Wait quietly until it ends or needs a person.")] = False,
     timeout: Timeout = None,
@@ -53,7 +53,7 @@ async def submit(
     async with Client(redis) as client:
         run = await client.submit(
             agent,
-            values.message(text),
+            text,
             context=values.fields(context, "--context"),
             metadata=values.fields(metadata, "--metadata"),
             limits=values.fields(limits, "--limits"),

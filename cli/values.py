@@ -12,6 +12,9 @@ import typer
 
 from runlane.schemas.base import MAX_JOB_BYTES
 
+FROM_PIPE = "\0"
+"""The default of a `Message`. No argument can hold this character."""
+
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _AMOUNT = r"(\d{1,9}(?:\.\d+)?) ?(ms|[smhdw]) ?"
 _JSON_VALUE = re.compile(r'-?(0|[1-9]\d*)(\.\d+)?|true|false|null|[\[{"].*', re.DOTALL)
@@ -80,16 +83,17 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"JSON has no {constant}.")
 
 
-def message(given: str | None) -> str:
+def _message(given: str) -> str:
     """The text itself; or standard input, for `-` or when something is piped in."""
-    if given not in (None, "-"):
-        return str(given)
-    if given is None and sys.stdin.isatty():
+    if given == FROM_PIPE and sys.stdin.isatty():
         raise typer.BadParameter("give the text as an argument, or pipe it in.")
     try:
-        return _text(sys.stdin.buffer, "standard input").rstrip("\n")
+        text = _text(sys.stdin.buffer, "standard input").rstrip("\n") if given in (FROM_PIPE, "-") else given
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
+    if not text.strip():
+        raise typer.BadParameter("it is empty.")
+    return text
 
 
 def _text(file: BinaryIO, name: str) -> str:
@@ -110,6 +114,9 @@ def duration_option(purpose: str) -> Any:
     return typer.Option(parser=duration, metavar="<duration>", help=purpose)
 
 
+Message = Annotated[
+    str, typer.Argument(metavar="TEXT", callback=_message, show_default=False, help="Default: standard input.")
+]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
 Timeout = Annotated[float | None, duration_option("Stop waiting after this long. The run goes on.")]
 OfTenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]

@@ -99,7 +99,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Text | str | No
     table = [[Text(heading, "bold") for heading in headings]]
     table += [[cell if isinstance(cell, Text) else safe(cell or "-") for cell in row] for row in rows]
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*table, strict=True)][:-1]
-    room = max(out.width - sum(widths) - 2 * len(widths), 20)
+    room = max(out.width - sum(widths) - 2 * len(widths), 8)
     lines = []
     for *cells, last in table:
         for cell, width in zip(cells, widths, strict=True):
