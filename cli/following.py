@@ -48,8 +48,10 @@ class Follower:
                     children[event.call] = tasks.create_task(self._follow_child(event.child, depth + 1))
 
     async def _follow_child(self, child: str, depth: int) -> None:
-        with suppress(NotFoundError):  # it has expired, or was deleted
+        try:
             await self._follow(self._client.get_run(child, tenant=self._run.tenant), depth)
+        except* NotFoundError:
+            pass  # it has expired, or was deleted
 
     async def _explain_delay(self) -> None:
         while not self._seen and not await explain_delay(self._run):

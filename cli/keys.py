@@ -1,8 +1,9 @@
 """`runlane keys`: business actions whose outcome is unknown."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from runlane.cli.options import AsJson, RedisUrl, err, print_json, report, run_async
 from runlane.cli.wording import age, print_table
@@ -10,19 +11,19 @@ from runlane.producers import Client
 from runlane.producers.client import MAX_PAGE
 from runlane.schemas import BusinessKey
 
+
+class _ListsByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        names_none = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
+        return super().parse_args(ctx, ["list", *args] if names_none else args)
+
+
 keys = typer.Typer(
+    cls=_ListsByDefault,
     help="An action whose outcome is unknown is blocked until someone finds out what happened and releases its key.",
 )
 commands = typer.Typer()
 commands.add_typer(keys, name="keys")
-
-
-@keys.callback(invoke_without_command=True)
-def _list_by_default(ctx: typer.Context, as_json: AsJson = False, redis: RedisUrl = None) -> None:
-    if ctx.invoked_subcommand:
-        ctx.default_map = {ctx.invoked_subcommand: {"as_json": as_json, "redis": redis}}
-    else:
-        list_keys(as_json, redis)
 
 
 @keys.command("list")

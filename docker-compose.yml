@@ -1,0 +1,65 @@
+# Redis, workers with the example app, and the gateway with its dashboard.
+#
+#   docker compose up --build --scale worker=3
+#   docker compose logs gateway        # the log-in link
+#   docker compose exec gateway runlane submit support "How long is the warranty?" --follow
+name: runlane
+
+x-runlane: &runlane
+  build: .
+  init: true
+  restart: unless-stopped
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  depends_on:
+    redis:
+      condition: service_healthy
+
+services:
+  redis:
+    image: redis:7.4-alpine
+    # A write is on disk before it is acknowledged, and no key is ever evicted. The guarantees rest on both.
+    command: ["redis-server", "--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy", "noeviction"]
+    restart: unless-stopped
+    ports: ["127.0.0.1:6379:6379"]
+    volumes: ["redis:/data"]
+    healthcheck:
+      test: ["CMD-SHELL", "redis-cli ping | grep -q PONG"]
+      interval: 2s
+      retries: 30
+
+  worker:
+    <<: *runlane
+    command: ["worker", "runlane.examples.app:app"]
+    environment:
+      RUNLANE_REDIS: redis://redis:6379
+      RUNLANE_METRICS_PORT: "9464"
+      # These come from your shell or .env, where set.
+      RUNLANE_EXAMPLE_MODEL:
+      OPENAI_API_KEY:
+      ANTHROPIC_API_KEY:
+    # Longer than the 25 s for which a worker drains.
+    stop_grace_period: 35s
+    healthcheck:
+      test: ["CMD", "python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:9464/readyz')"]
+      interval: 10s
+      timeout: 5s
+
+  gateway:
+    <<: *runlane
+    command: ["serve"]
+    environment:
+      RUNLANE_REDIS: redis://redis:6379
+      RUNLANE_HOST: 0.0.0.0
+      # 16 characters or more. If unset, the gateway makes one and prints it.
+      RUNLANE_API_KEY:
+    ports: ["127.0.0.1:8000:8000"]
+    healthcheck:
+      test: ["CMD", "python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/readyz')"]
+      interval: 10s
+      timeout: 5s
+
+volumes:
+  redis:
