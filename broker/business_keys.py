@@ -9,7 +9,7 @@ from runlane.broker.scripts import Script, milliseconds, text
 from runlane.schemas.base import digest
 from runlane.schemas.calls import Call
 from runlane.schemas.errors import ConflictError, NotFoundError
-from runlane.schemas.events import ToolFinished
+from runlane.schemas.events import ToolFinished, ToolStarted
 from runlane.schemas.result import BusinessKey
 
 _TAKE = Script("take_key")
@@ -50,6 +50,13 @@ async def reserve(journal: Journal, call: Call, key: str, sameness: str, ttl: fl
     if state == b"lost":
         raise LostRunError("another worker has taken it over")
     return Reservation(state.decode(), details[0].decode() if details else None)
+
+
+def record_start(journal: Journal, started: ToolStarted) -> None:
+    """Emit a call's start. From the same commit on, its business key stays taken whatever happens to the worker."""
+    journal.emit(started)
+    if started.key is not None:
+        journal.attach({"op": "use_key", "digest": started.idempotency_key})
 
 
 def record_result(journal: Journal, call: Call, result: ToolFinished) -> None:

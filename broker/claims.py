@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 import orjson
@@ -46,9 +47,11 @@ class Claim:
     lineage: Sequence[str]
     """Its ancestors, the parent last."""
     doubts: dict[str, str]
+    confirmed_at: float
+    """When the latest request was sent that Redis answered with the run still this holder's. Monotonic."""
 
     @classmethod
-    def of(cls, owner: str, row: list[Any]) -> "Claim":
+    def of(cls, owner: str, row: list[Any], asked_at: float = 0.0) -> "Claim":
         (
             run_id,
             agent,
@@ -84,6 +87,7 @@ class Claim:
             text(thread),
             lineage.decode().split("\n") if lineage else (),
             orjson.loads(doubts) if doubts else {},
+            asked_at,
         )
 
 
@@ -124,7 +128,7 @@ class Holder:
     lease: float
 
     async def claim(self, want: int, free: int, suspect: bool, jammed: Collection[str]) -> Claimed:
-        owner = new_owner(self.name)
+        owner, asked_at = new_owner(self.name), monotonic()
         held_back, tight, *rows = await _CLAIM(
             self.link,
             owner=owner,
@@ -136,7 +140,7 @@ class Holder:
             suspect=suspect,
             jammed=dict.fromkeys(jammed, True),
         )
-        return Claimed([Claim.of(owner, row) for row in rows], bool(held_back), bool(tight))
+        return Claimed([Claim.of(owner, row, asked_at) for row in rows], bool(held_back), bool(tight))
 
     def renew(self, client: Redis, info: bytes, serving: bool) -> bool:
         """Return whether the lease had lasted. This blocks, for the sake of the thread that calls it."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from time import time
+from time import monotonic, time
 from typing import Any
 
 from runlane.broker.claims import Claim
@@ -112,6 +112,12 @@ class Journal:
         if self.lost:
             raise LostRunError(self.lost)
 
+    async def confirm(self, lease: float) -> None:
+        """After a silence in which the run could have been taken over, make sure that it was not."""
+        while monotonic() - self.claim.confirmed_at > lease / 2:
+            self.attach()
+            await self.commit()
+
     async def park(self, note: str, wait: float | None = None) -> None:
         """Wait, in no worker's slot, until mail comes or `wait` seconds pass."""
         await self._exit(present(kind="park", note=note, wait=milliseconds(wait), mail=self.claim.mail))
@@ -151,6 +157,7 @@ class Journal:
         entry = self._in_flight = self._entry
         self._entry = None
         assert entry is not None
+        entry.sent_at = monotonic()
         if self.claim.takeover or self.claim.suspect:
             entry.header["progress"] = any(event.type in _PROGRESS for event in entry.events)
         if (self.claim.tenant or self.claim.lineage) and (spent := _own_usage(entry.events)):
@@ -163,6 +170,7 @@ class Journal:
     def settle(self, entry: Entry, outcome: str) -> None:
         self._in_flight = None
         if outcome == "ok":
+            self.claim.confirmed_at = entry.sent_at
             if entry.header.get("progress"):
                 self.claim.takeover = self.claim.suspect = False
             if self.on_commit:

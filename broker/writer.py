@@ -39,6 +39,7 @@ class Entry:
     events: list[Event] = field(default_factory=list)
     lines: list[bytes] = field(default_factory=list)
     thread_entry: bytes | None = None
+    sent_at: float = 0.0
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
 
 

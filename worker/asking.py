@@ -66,6 +66,7 @@ async def _summarise(run: Run, model: Model, request: Request) -> Reply:
 
 
 async def _reply(run: Run, model: Model, request: Request, booking: Booking | None) -> Reply:
+    await run.journal.confirm(run.runtime.settings.lease)
     try:
         reply = await model.reply(request)
     except ModelError as error:

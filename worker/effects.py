@@ -4,8 +4,7 @@ import asyncio
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from runlane.broker.business_keys import key_digest, record_result, reserve
-from runlane.broker.health import is_replicated
+from runlane.broker.business_keys import key_digest, record_result, record_start, reserve
 from runlane.broker.journal import Journal
 from runlane.schemas.base import digest
 from runlane.schemas.calls import Call
@@ -62,13 +61,17 @@ async def _start(
 ) -> ToolFinished:
     in_doubt = call.may_have_acted
     ctx.idempotency_key = started.idempotency_key or ""
+    needs_replicas = tool.effect == "once" and run.runtime.settings.replica_count
+    if needs_replicas:
+        await _reaches_replicas(run, 0)  # any long wait is spent here, where a crash or a hand-back costs nothing
+        run.raise_if_stopped()
     if started.key is not None and (done := await _take_key(run, call, tool, arguments, started.key)):
         return done
     with run.acting():
-        run.emit(started)
+        record_start(run.journal, started)
         await run.journal.commit()
-        if tool.effect == "once" and run.runtime.settings.replica_count:
-            await _wait_for_replicas(run, started.seq)
+        if needs_replicas and not await _reaches_replicas(run, started.seq):
+            return call.result("error", "The call was interrupted just before it began. It may be made again.")
         if isinstance(run.stop, End):
             return call.result("unknown" if in_doubt else "error", "The run was ended just before this call began.")
         return await execute(run, call, tool, ctx, arguments, in_doubt)
@@ -91,14 +94,17 @@ async def _take_key(run: Run, call: Call, tool: Tool, arguments: Arguments, key:
     return result
 
 
-async def _wait_for_replicas(run: Run, seq: int) -> None:
-    """Otherwise a failover could forget that the call started."""
-    replicas = run.runtime.settings.replica_count
+async def _reaches_replicas(run: Run, seq: int) -> bool:
+    """Wait until no failover could forget the events up to `seq`. False if the run is interrupted first."""
+    runtime, wanted, reported = run.runtime, run.runtime.settings.replica_count, False
     with run.throttled("replicas"):
-        while not await run.runtime.persist(lambda: is_replicated(run.journal, seq, replicas)):
-            run.runtime.log.warning("replicas.missing", run_id=run.id, wanted=replicas)
-            if isinstance(run.stop, End):
-                return
+        while not await runtime.persist(lambda: runtime.replicas.have(run.journal, seq, wanted)):
+            if run.stop:
+                return False
+            if not reported:
+                runtime.log.warning("replicas.missing", run_id=run.id, wanted=wanted)
+                reported = True
+    return True
 
 
 def _after_identical_calls(run: Run, fingerprint: str) -> AbstractAsyncContextManager[None]:

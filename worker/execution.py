@@ -17,7 +17,7 @@ from runlane.schemas.events import ToolFinished, ToolStarted
 from runlane.schemas.masking import mask_secrets
 from runlane.worker.context import ToolContext
 from runlane.worker.recovery import backoff
-from runlane.worker.run import Leave, Run
+from runlane.worker.run import HandBack, Leave, Run
 from runlane.worker.tools import Arguments, Tool, ToolError
 
 _REPR = reprlib.Repr()
@@ -37,6 +37,7 @@ async def execute(
         arguments = {**arguments, tool.context_parameter: ctx}
     retries, failures = 0 if tool.effect == "once" else tool.retries, 0
     while True:
+        await run.journal.confirm(run.runtime.settings.lease)
         deadline = asyncio.timeout(tool.seconds)
         try:
             async with deadline:
@@ -51,6 +52,8 @@ async def execute(
         else:
             return success(run, call, value)
         in_doubt = tool.effect != "read"
+        if failures < retries and isinstance(run.stop, HandBack):
+            raise run.stop  # the next worker makes the next attempt
         if failures >= retries or run.stop:
             return call.result("unknown" if in_doubt else "error", problem)
         await asyncio.sleep(backoff(failures))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from runlane.broker.link import until_reachable
+from runlane.broker.replicas import Replicas
 from runlane.schemas.errors import DefinitionError
 from runlane.worker.agent import Agent
 from runlane.worker.app import App
@@ -59,6 +60,7 @@ class Runtime:
     paces: Paces
     deps: Any = None
     kits: dict[str, Kit] = field(default_factory=dict)
+    replicas: Replicas = field(default_factory=Replicas)
     throttled: int = 0
     """Runs that are waiting, in their slots, on a fleet-wide limit."""
     tool_lines: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))

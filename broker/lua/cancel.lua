@@ -9,6 +9,11 @@ if not run then return {'missing'} end
 if run.finished then return {'ended'} end
 go_on_when_full()
 
+if run.owner == args.owner then  -- asked again, after a lost reply
+  let_go(run)
+  run.owner = nil
+end
+
 local verdict = {status = 'cancelled', error = args.error}
 if run.owner or tonumber(run.v) > FORMAT then
   condemn(run, verdict)

@@ -24,6 +24,12 @@ function OPS.ask(run, op)
   save(run, 'asked', 1)
 end
 
+function OPS.use_key(run, op)
+  local key = KEY.business_key .. op.digest
+  if call('HGET', key, 'run') ~= run.id then error('Redis lost its business key in a failover', 0) end
+  call('HDEL', key, 'reserver')
+end
+
 function OPS.settle(run, op)
   settle_key(run.id, op.digest, op.outcome, op.result)
 end

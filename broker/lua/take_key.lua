@@ -4,12 +4,17 @@
 -- returns: {'lost'} | {'taken'} | {'running'} | {'unknown'}
 --   | {'done', the first result if this is the same request}
 --include runs
+--include business_keys
 
 local run = load_run(args.id)
 if not run or run.owner ~= args.owner then return {'lost'} end
 
 local key = KEY.business_key .. args.digest
 local held = to_table(call('HGETALL', key))
+if held.state == 'running' and held.reserver and call('HGET', KEY.run .. held.run, 'owner') ~= held.reserver then
+  settle_key(held.run, args.digest, 'skipped')  -- its run changed hands before the call began
+  held = to_table(call('HGETALL', key))
+end
 if held.state == 'done' then
   return {'done', held.sameness == args.sameness and (held.result or '') or nil}
 end
@@ -19,5 +24,6 @@ if held.state == 'unknown' and not args.repeatable then return {'unknown'} end
 go_on_when_full()
 call('HSET', key, 'state', 'running', 'run', args.id, 'call', args.call, 'tenant', args.tenant or '',
   'tool', args.tool, 'key', args.key, 'sameness', args.sameness, 'ttl', args.ttl)
+if held.state ~= 'running' then call('HSET', key, 'reserver', args.owner) end
 append_word(run, 'keys', args.digest)
 return {'taken'}

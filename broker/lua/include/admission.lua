@@ -28,7 +28,7 @@ end
 
 local function answer_instead(job, active)
   local asker, request = open_question(active.id)
-  if not asker then return false end
+  if not asker or asker.verdict or active.verdict then return false end
   settle_request(asker, request, job.answer)
   call('HSET', KEY.run .. job.id, 'alias', active.id, 'digest', job.digest or '')
   call('PEXPIRE', KEY.run .. job.id, ALIAS_TTL)

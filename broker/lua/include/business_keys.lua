@@ -1,6 +1,6 @@
 -- A business key's hash: state (running, done, unknown); run and call, its latest holder; tenant, tool
 -- and key, its name; sameness, a digest of the arguments and context; result; ttl; doubted, set while
--- an earlier outcome is unknown.
+-- an earlier outcome is unknown; reserver, the owner token that took it, until the call's start is committed.
 
 -- Records how the call that holds a key ended. Does nothing if `id` does not hold it.
 local function settle_key(id, digest, outcome, result)
