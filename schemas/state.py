@@ -87,13 +87,13 @@ class RunState:
         self._spend(event.usage)
 
         conversation = self.conversation
-        if event.usage.input_tokens:
-            conversation.prompt_tokens = event.usage.input_tokens
-            conversation.measured = len(conversation.messages)
         if event.setup:
             conversation.edited |= conversation.setup not in (None, event.setup)
             conversation.setup = event.setup
         conversation.add(AssistantMessage(event.text, event.tool_calls, event.native))
+        if (usage := event.usage).input_tokens:
+            conversation.prompt_tokens = usage.input_tokens + usage.output_tokens - usage.reasoning_tokens
+            conversation.measured = len(conversation.messages)
 
         for position, asked in enumerate(event.tool_calls):
             key = f"{event.step}-{position}"

@@ -1,10 +1,11 @@
 """POST to one address over aiohttp's connector. Imported at start, since aiohttp is slow to import.
 
-The connector does the pooling, DNS, TLS and proxies, and its protocol parses the replies. `ClientSession`
-is left out: it builds the same request anew for each call, at twice the cost of all the rest.
+The connector does DNS, TLS and proxies, and its protocol parses the replies. `ClientSession` is left out:
+it builds the same request and a new parser for each call, at twice the cost of all the rest.
 """
 
 import asyncio
+from collections import deque
 from time import monotonic
 
 import aiohttp
@@ -17,6 +18,8 @@ from runlane.schemas.errors import DefinitionError
 from runlane.worker.models.endpoint import Endpoint
 
 Headers = tuple[tuple[str, str], ...]
+
+_KEEP_IDLE = 15.0
 
 
 class Call:
@@ -61,21 +64,20 @@ class Pool:
         self._connector = aiohttp.TCPConnector(limit=0)
         self._heads: dict[Headers, bytes] = {}
         self._calls: set[Call] = set()
+        self._idle: deque[tuple[Connection, float]] = deque()
         self._watchdog: asyncio.TimerHandle | None = None
 
     async def close(self) -> None:
         if self._watchdog:
             self._watchdog.cancel()
+        self._close_idle(0)
         await self._connector.close()
 
     async def send(self, body: bytes, headers: Headers, streamed: bool) -> Call:
         """The caller must `finish` the call."""
-        connection = await self._connector.connect(self._request, [], self._connecting)
+        connection = self._reuse() or await self._connect()
         protocol = connection.protocol
-        if protocol is None or protocol.transport is None or protocol.transport.is_closing():
-            connection.close()
-            raise aiohttp.ServerDisconnectedError
-        protocol.set_response_params(read_until_eof=True)
+        assert protocol is not None and protocol.transport is not None
         head = self._heads.get(headers) or self._make_head(headers)
         protocol.transport.writelines((b"%b%d\r\n\r\n" % (head, len(body)), body))
         call = Call(connection, protocol, streamed)
@@ -88,10 +90,31 @@ class Pool:
         """Keep the connection only if both the request and the reply went through whole."""
         self._calls.remove(call)
         transport, content = call.protocol.transport, call.content
-        if not (content and content.is_eof() and transport and not transport.get_write_buffer_size()):
-            call.protocol.force_close()
+        if content and content.is_eof() and transport and not transport.get_write_buffer_size():
+            self._idle.append((call.connection, monotonic()))
+        else:
             call.protocol.abort()
-        call.connection.release()
+            call.connection.close()
+
+    def _reuse(self) -> Connection | None:
+        while self._idle:
+            connection, _ = self._idle.pop()
+            if _is_usable(connection.protocol):
+                return connection
+            connection.close()
+        return None
+
+    async def _connect(self) -> Connection:
+        connection = await self._connector.connect(self._request, [], self._connecting)
+        if connection.protocol is None or not _is_usable(connection.protocol):
+            connection.close()
+            raise aiohttp.ServerDisconnectedError
+        connection.protocol.set_response_params(read_until_eof=True)
+        return connection
+
+    def _close_idle(self, older_than: float) -> None:
+        while self._idle and monotonic() - self._idle[0][1] >= older_than:
+            self._idle.popleft()[0].close()
 
     def _make_head(self, extra: Headers) -> bytes:
         """Up to the body's length. Made after connecting, when aiohttp has added any proxy login."""
@@ -111,5 +134,10 @@ class Pool:
                 call.interrupt(f"no whole reply within {self._timeout:g} s")
             elif call.heard and now - call.heard > self._stall_timeout:
                 call.interrupt(f"the stream was silent for {self._stall_timeout:g} s")
+        self._close_idle(_KEEP_IDLE)
         pause = min(1, self._timeout / 10, self._stall_timeout / 10)
-        self._watchdog = self._loop.call_later(pause, self._watch) if self._calls else None
+        self._watchdog = self._loop.call_later(pause, self._watch) if self._calls or self._idle else None
+
+
+def _is_usable(protocol: ResponseHandler | None) -> bool:
+    return protocol is not None and protocol.is_connected() and not protocol.should_close
