@@ -39,9 +39,12 @@ def spare_tools(count):
 
 
 @workflow(limits=Limits(steps=10_000))
-async def chain(flow: Flow, steps: str) -> None:
+async def chain(flow: Flow, text: str) -> None:
+    steps, *then_ask = text.split()
     for number in range(int(steps)):
         await flow.call(get_order, order_id=str(number))
+    if then_ask:
+        await flow.call(gated_refund, order_id="A-100", reason="damaged")
 
 
 @workflow(limits=Limits(steps=10_000))

@@ -81,14 +81,15 @@ class Rig(ExitStack):
 
     def work_through(self, pid, jobs):
         """Time a worker on a backlog. As for the peers, start-up, one run to warm up, and enqueueing are left out."""
-        assert self.client.submit(**jobs[0] | {"thread": None}).result(120).status == "completed"
+        assert self.client.submit(**jobs[0]).result(120).status == "completed"
+        unfinished = self.redis.zcard("runlane:queue:default")
         self.client.fleet.pause("default")
         runs = self.client.submit_many(jobs)
         clocks = (time.perf_counter, lambda: cpu_seconds(pid), lambda: cpu_seconds(self.server.process.pid))
         before = [clock() for clock in clocks]
         self.client.fleet.resume("default")
         runs[-1].wait(600)
-        while self.redis.zcard("runlane:queue:default"):
+        while self.redis.zcard("runlane:queue:default") > unfinished:
             time.sleep(0.002)
         wall, worker, redis = (clock() - start for clock, start in zip(clocks, before, strict=True))
         assert not any(self.client.runs(status=status).runs for status in ("failed", "escalated"))
