@@ -5,6 +5,7 @@ from runlane.worker.app import App
 from runlane.worker.builtin import ask_user, escalate
 from runlane.worker.context import ToolContext
 from runlane.worker.mcp import MCPServer
+from runlane.worker.schedules import Schedule
 from runlane.worker.settings import WorkerSettings
 from runlane.worker.tools import Tool, ToolError, tool
 from runlane.worker.worker import Worker
@@ -15,6 +16,7 @@ __all__ = [
     "App",
     "Flow",
     "MCPServer",
+    "Schedule",
     "StepError",
     "Tool",
     "ToolContext",
