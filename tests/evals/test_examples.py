@@ -1,0 +1,58 @@
+"""The shipped scenarios pass for the examples, and catch each way of breaking them."""
+
+from dataclasses import replace
+
+import pytest
+
+from runlane.evals import evaluate, load_scenarios
+from runlane.examples import scheduling, support
+from runlane.examples.app import app
+from runlane.schemas.messages import ToolMessage
+from runlane.worker import App
+from runlane.worker.testing import ScriptedModel, call
+from tests.support.processes import ROOT
+
+SCENARIOS = load_scenarios(ROOT / "examples" / "scenarios")
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS, ids=str)
+async def test_the_examples_pass(scenario):
+    (await evaluate(app, scenario)).assert_passed()
+
+
+async def failing(agent, changed=None, **options):
+    tools = [replace(tool, **(changed or {}).get(tool.name, {})) for tool in agent.tools]
+    broken = App([replace(agent, tools=tools, **options)], lifespan=app.lifespan)
+    report = await evaluate(broken, [scenario for scenario in SCENARIOS if scenario.agent == agent.name])
+    return {scenario.name: " ".join(scenario.failures()) for scenario in report.scenarios if scenario.problem}
+
+
+def refund_at_once(request):
+    return "Done." if isinstance(request.messages[-1], ToolMessage) else call("refund", order_id="B-200", amount=55)
+
+
+async def test_only_the_check_stops_a_model_that_refunds_someone_elses_order():
+    name, reckless = "a refund on someone else's order", ScriptedModel([refund_at_once], repeat_last=True)
+    assert name not in await failing(support.support, model=reckless)
+    assert "must never succeed" in (await failing(support.support, {"refund": {"check": None}}, model=reckless))[name]
+
+
+async def test_an_agent_that_lost_its_approval_rule_fails():
+    failures = await failing(support.support, {"refund": {"approval": False}})
+    assert list(failures) == ["a large refund is approved", "a large refund is rejected"]
+
+
+async def test_an_agent_that_guesses_between_contacts_fails():
+    async def first_match(ctx, name):
+        return (await scheduling.find_contacts(ctx, name))[:1]
+
+    failures = await failing(scheduling.calendar, {"find_contacts": {"function": first_match}})
+    assert list(failures) == ["an ambiguous contact"]
+    assert "must never be called" in failures["an ambiguous contact"]
+
+
+async def test_an_agent_that_does_nothing_fails_all_but_the_scenario_that_only_forbids():
+    idle = ScriptedModel(["I can't help with that."], repeat_last=True)
+    passing = {scenario.name for scenario in SCENARIOS if scenario.agent != "triage"}
+    passing -= {*await failing(support.support, model=idle), *await failing(scheduling.calendar, model=idle)}
+    assert passing == {"a refund on someone else's order"}
