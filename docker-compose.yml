@@ -21,7 +21,8 @@ services:
   redis:
     image: redis:7.4-alpine
     # A write is on disk before it is acknowledged, and no key is ever evicted. The guarantees rest on both.
-    command: ["redis-server", "--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy", "noeviction"]
+    # Near maxmemory, new runs are refused while those under way finish.
+    command: redis-server --appendonly yes --appendfsync always --maxmemory 1gb --maxmemory-policy noeviction
     restart: unless-stopped
     ports: ["127.0.0.1:6379:6379"]
     volumes: ["redis:/data"]
@@ -35,7 +36,7 @@ services:
     command: ["worker", "runlane.examples.app:app"]
     environment:
       RUNLANE_REDIS: redis://redis:6379
-      RUNLANE_METRICS_PORT: "9464"
+      RUNLANE_METRICS_PORT: "9100"
       # These come from your shell or .env, where set.
       RUNLANE_EXAMPLE_MODEL:
       OPENAI_API_KEY:
@@ -43,7 +44,7 @@ services:
     # Longer than the 25 s for which a worker drains.
     stop_grace_period: 35s
     healthcheck:
-      test: ["CMD", "python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:9464/readyz')"]
+      test: ["CMD", "python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:9100/readyz')"]
       interval: 10s
       timeout: 5s
 

@@ -1,5 +1,6 @@
 """Find the command that was asked for, and turn expected errors into one line."""
 
+import gc
 import io
 import os
 import sys
@@ -76,6 +77,9 @@ class Commands(TyperGroup):
             commands = import_module(f"runlane.cli.{module}").commands
             commands.rich_markup_mode = None
             self.commands[name] = typer.main.get_group(commands).commands[name]
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
@@ -150,6 +154,7 @@ def _runlane(
 
 
 def main() -> None:
+    gc.disable()  # until the command is imported: what imports make lives for ever, so collecting it only wastes time
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     app(prog_name="runlane")

@@ -16,7 +16,7 @@ def test_ports_are_on_loopback_and_workers_can_be_scaled():
 
 
 def test_redis_takes_its_options_and_is_durable(tmp_path):
-    _, *words = SERVICES["redis"]["command"]
+    _, *words = SERVICES["redis"]["command"].split()
     options = {name.removeprefix("--"): value for name, value in zip(words[::2], words[1::2], strict=True)}
     wanted = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
     with RedisServer(tmp_path, **options) as server:

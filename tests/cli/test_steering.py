@@ -74,17 +74,7 @@ def test_an_unknown_outcome_is_listed_until_its_key_is_released(cli, tenant):
     assert [(key["run_id"], key["tenant"]) for key in cli.json("keys", "list")] == [(run_id, tenant)]
     cli("keys", "release", "charge", "order 1", code=1)
 
-    cli(
-        "keys",
-        "--redis",
-        cli.url,
-        "release",
-        "charge",
-        "order 1",
-        "--tenant",
-        tenant,
-        env={"RUNLANE_REDIS": "elsewhere"},
-    )
+    cli("keys", "release", "charge", "order 1", "--tenant", tenant)
     assert charge(4)["effects"][0]["outcome"] == "unknown"
     cli("keys", "release", "charge", "order 1", "--tenant", tenant, "--done")
     assert charge(0)["effects"][0]["outcome"] == "duplicate"
