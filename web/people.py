@@ -7,11 +7,11 @@ from pydantic import BaseModel, Field
 
 from runlane.producers import Run
 from runlane.producers.client import MAX_PAGE
-from runlane.schemas.base import Label, Written
+from runlane.schemas.base import Label
 from runlane.schemas.job import JsonObject
 from runlane.schemas.people import InputRequest
 from runlane.web.access import Approver, Caller, Decider, Reviewer, Submitter
-from runlane.web.routing import api_router
+from runlane.web.routing import Body, api_router
 
 router = api_router("requests")
 
@@ -20,7 +20,7 @@ class RequestPage(BaseModel):
     requests: list[InputRequest]
 
 
-class Confirmation(Written):
+class Confirmation(Body):
     by: Label | None = Field(None, description="Whom the key acts for. The trace records `<key name>:<by>`.")
 
 

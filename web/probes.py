@@ -4,42 +4,42 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
-from fastapi import APIRouter, HTTPException, Request
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter, HTTPException, Request, Response
 from redis import RedisError
 
 from runlane.producers.fleet import METRICS_CONTENT_TYPE, render_metrics
 from runlane.web.access import FleetReader
 from runlane.web.errors import RESPONSES
 
-router = APIRouter(tags=["probes"], default_response_class=PlainTextResponse)
+router = APIRouter(tags=["probes"])
 
 _NO_KEY: dict[str, Any] = {"security": []}
+_AS_TEXT: dict[str, Any] = {"content": {"text/plain": {"schema": {"type": "string"}}}}
 _PATIENCE = 2.0
 
 
 @router.get("/healthz", openapi_extra=_NO_KEY)
-async def liveness() -> str:
+async def liveness() -> dict[str, str]:
     """The event loop turns."""
-    return "ok"
+    return {"status": "ok"}
 
 
 @router.get("/readyz", openapi_extra=_NO_KEY, responses={503: RESPONSES[503]})
-async def readiness(request: Request) -> str:
+async def readiness(request: Request) -> dict[str, str]:
     """Redis answers."""
     try:
         async with asyncio.timeout(_PATIENCE):
             await request.app.state.gateway.client.fleet.ping()
     except (RedisError, TimeoutError):
         raise HTTPException(503, "Redis does not answer.") from None
-    return "ok"
+    return {"status": "ok"}
 
 
-@router.get("/metrics", responses={status: RESPONSES[status] for status in (401, 403)})
-async def metrics(caller: FleetReader) -> PlainTextResponse:
+@router.get("/metrics", response_class=Response, responses={200: _AS_TEXT, 401: RESPONSES[401], 403: RESPONSES[403]})
+async def metrics(caller: FleetReader) -> Response:
     """This gateway's metrics and, while Redis answers, the fleet's gauges. Needs `read`, and no tenant."""
     text = caller.gateway.metrics.render()
     with suppress(RedisError, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
             text += render_metrics(await caller.client.fleet.overview())
-    return PlainTextResponse(text, media_type=METRICS_CONTENT_TYPE)
+    return Response(text, media_type=METRICS_CONTENT_TYPE)

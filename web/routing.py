@@ -6,11 +6,16 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.routing import APIRoute
+from pydantic import ConfigDict
 from pydantic_core import from_json
 from starlette.datastructures import MutableHeaders
 
-from runlane.schemas.base import MAX_JOB_BYTES, MAX_NESTING
+from runlane.schemas.base import MAX_JOB_BYTES, MAX_NESTING, Written
 from runlane.web.errors import RESPONSES
+
+
+class Body(Written):
+    model_config = ConfigDict(defer_build=False)  # FastAPI's validators warn if they are built late
 
 
 class _JsonRequest(Request):

@@ -8,13 +8,13 @@ from pydantic import AwareDatetime, Field
 
 from runlane.producers import Run
 from runlane.producers.client import MAX_PAGE
-from runlane.schemas.base import Label, Name, Written
+from runlane.schemas.base import Label, Name
 from runlane.schemas.job import Submission
 from runlane.schemas.people import InputRequest
 from runlane.schemas.result import FINAL_STATUSES, Result, RunInfo, RunPage, Status
 from runlane.schemas.thread import Thread
 from runlane.web.access import Admin, Caller, Reader, Submitter
-from runlane.web.routing import api_router
+from runlane.web.routing import Body, api_router
 from runlane.web.waiting import while_connected
 
 router = api_router("runs")
@@ -30,14 +30,18 @@ class RunDetail(RunInfo):
     """What the run and its sub-agents are waiting for a person to decide."""
 
 
-class Cancellation(Written):
+class NewRun(Submission, Body):
+    """A job, with where and when to run it."""
+
+
+class Cancellation(Body):
     reason: Annotated[str, Field(max_length=1000)] | None = None
 
 
 @router.post("/runs", status_code=201)
 async def submit_run(
     caller: Submitter,
-    job: Submission,
+    job: NewRun,
     request: Request,
     response: Response,
     idempotency_key: Annotated[Label | None, Header()] = None,

@@ -19,7 +19,7 @@ _HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"x-accel-b
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     200: {
         "description": "One message for each event: `id` is its cursor, `event` its type and `data` its JSON.",
-        "content": {"text/event-stream": {"schema": {"type": "string"}}},
+        "content": {"text/event-stream": {"schema": {"type": "object", "required": ["id", "event", "data"]}}},
     }
 }
 

@@ -12,8 +12,8 @@ const SETTLING_MS = 700;
 /** Gives a function that draws requests. It remembers which are being edited or rejected. */
 export function requestCards(me, redraw) {
   const modes = new Map();
+  const movedAt = new Map();
   let listed = [];
-  let shiftedAt = 0;
 
   function card(request, shownRun) {
     const { id, kind } = request;
@@ -29,7 +29,9 @@ export function requestCards(me, redraw) {
     };
     const onsubmit = action(async (values) => {
       // A card that has just slid under the pointer has not been read.
-      if (performance.now() - shiftedAt < SETTLING_MS) throw new Error("The list has just changed. Check the request, then try again.");
+      if (!mode && verb !== "answer" && performance.now() - movedAt.get(id) < SETTLING_MS) {
+        throw new Error("The list has just changed. Check the request, then try again.");
+      }
       const body = mode === "edit" ? { arguments: edits(request.arguments, values) } : values;
       await post(path`requests/${id}/${verb}`, body);
       toast(DONE[verb]);
@@ -56,7 +58,7 @@ export function requestCards(me, redraw) {
 
   return (requests, shownRun) => {
     const ids = requests.map(({ id }) => id);
-    if (ids.some((id, index) => listed[index] && listed[index] !== id)) shiftedAt = performance.now();
+    ids.forEach((id, index) => listed[index] && listed[index] !== id && movedAt.set(id, performance.now()));
     listed = ids;
     return requests.map((request) => card(request, shownRun));
   };
