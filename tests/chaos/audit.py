@@ -1,0 +1,148 @@
+"""Hold what Redis says against the ledgers of the tools, the model server and the customers."""
+
+import json
+import math
+from collections import Counter, defaultdict
+
+from runlane.broker import keys
+from runlane.schemas import Result
+from runlane.schemas.events import parse_event, streamed_text
+from tests.chaos.leftovers import leftovers
+from tests.chaos.scripts import answer_to
+
+_ONCE = {"pay", "pay_briefly", "pay_in_thread", "refund", "wire"}
+_IDEMPOTENT = {"put", "put_briefly", "book"}
+_KEPT = {"run.started", "run.retried", "model.replied", "tool.started", "tool.finished"}
+
+
+class Audit:
+    """`findings` has a list for each kind of breach, and all must be empty."""
+
+    def __init__(self, redis, rig, expectations, fleet):
+        self.findings = defaultdict(list)
+        self.takeovers = 0
+        self.caught_in_flight = 0
+        """Repeats by a worker that was frozen between making sure of its run and making the call."""
+        self._redis = redis
+        self._model = rig.model
+        self._expectations = expectations
+        self._excuses = Counter(fleet.freezes)
+        self._deeds = defaultdict(list)
+        for deed in rig.ledger.deeds():
+            self._deeds[deed.action].append(deed)
+        published = [Result.model_validate_json(fields[b"data"]) for _, fields in redis.xrange(keys.RESULTS)]
+        self.results = {result.run_id: result for result in published}
+        self._journals = {run_id: self._read_journal(run_id) for run_id in self.results}
+
+        children = {e.child for events in self._journals.values() for e in events if getattr(e, "child", None)}
+        owed = expectations.endings.keys() | children
+        counts = Counter(result.run_id for result in published)
+        self.findings = {
+            "runs lost": sorted(owed - self.results.keys()),
+            "duplicate results": [run_id for run_id, count in counts.items() if count > 1 or run_id not in owed],
+            "once effects repeated": list(self._repeated_effects()),
+            "recorded model calls repeated": list(self._repeated_model_calls()),
+            "rejected histories": self._model.rejected,
+            "recorded tool results repeated": list(self._repeated_reads()),
+            "effects at odds with the ledger": list(self._misreported_effects()),
+            "broken journals": self.findings["broken journals"],
+            "wrong endings": [*self._wrong_endings(), *expectations.complaints],
+            "left held or queued": leftovers(redis),
+            "worker errors": [*fleet.problems, *_logged_errors(fleet.workers)],
+        }
+
+    def _read_journal(self, run_id):
+        events = [parse_event(fields[b"data"]) for _, fields in self._redis.xrange(keys.EVENTS + run_id)]
+        types = Counter(event.type for event in events)
+        calls = sum(len(event.tool_calls) for event in events if event.type == "model.replied")
+        answered = [event.call for event in events if event.type == "tool.finished"]
+        own = events[max((n for n, event in enumerate(events) if event.type == "run.retried"), default=0) :]
+        checks = {
+            "has a hole": [event.seq for event in events] == list(range(1, len(events) + 1)),
+            "does not start and end once": types["run.started"] == types["run.finished"] == 1,
+            "goes on after its end": events[-1].type == "run.finished",
+            "has calls and results that differ": calls + types["step.requested"] == len({*answered}) == len(answered),
+        }
+        if self.results[run_id].status == "completed" and events[0].job.stream and calls:
+            checks["streamed other text than its answer"] = streamed_text(events) == self.results[run_id].output
+        self.findings["broken journals"] += [f"{run_id} {fault}" for fault, holds in checks.items() if not holds]
+        self.takeovers += sum(event.type == "run.resumed" and event.takeover for event in own)
+        return [event for event in events if event.type in _KEPT]
+
+    def _repeated_effects(self):
+        for action, deeds in self._deeds.items():
+            if deeds[0].tool in _ONCE and len(deeds) > 1:
+                yield f"{deeds[0].tool} {action} ran {len(deeds)} times"
+            if deeds[0].tool in _IDEMPOTENT and len({deed.key for deed in deeds}) > 1:
+                yield f"{deeds[0].tool} {action} ran under several idempotency keys"
+
+    def _repeated_model_calls(self):
+        """A retry asks again for the answer that it dropped, so each run is judged only on its own time."""
+        began, ended = defaultdict(float), defaultdict(lambda: math.inf)
+        for run_id, events in self._journals.items():
+            for retried in (event for event in events if event.type == "run.retried"):
+                began[run_id] = ended[retried.retry_of] = retried.at
+        for run_id, events in self._journals.items():
+            recorded = {event.step: event.at for event in reversed(events) if event.type == "model.replied"}
+            for asked in self._model.asked.get(_name(events), ()):
+                since = max(recorded.get(asked.step, math.inf), began[run_id])
+                if since < asked.began < ended[run_id] and not self._is_excused(asked.pid):
+                    yield f"{run_id} step {asked.step}, by process {asked.pid}"
+
+    def _repeated_reads(self):
+        for run_id, events in self._journals.items():
+            actions = {e.call: e.arguments["action"] for e in events if e.type == "tool.started" and e.tool == "look"}
+            for event in events:
+                if event.type == "tool.finished" and event.tool == "look" and event.outcome == "ok":
+                    late = [deed for deed in self._deeds.get(actions.get(event.call), ()) if deed.at > event.at]
+                    yield from (f"{run_id} {deed.action}" for deed in late if not self._is_excused(deed.pid))
+
+    def _is_excused(self, pid):
+        """A process has one event loop, so each freeze can catch at most one call between the check and the act."""
+        if not self._excuses[pid]:
+            return False
+        self._excuses[pid] -= 1
+        self.caught_in_flight += 1
+        return True
+
+    def _misreported_effects(self):
+        admitted = defaultdict(set)
+        for run_id, result in self.results.items():
+            for effect in result.effects:
+                action = effect.arguments["action"]
+                if effect.outcome in ("ok", "unknown"):
+                    admitted[run_id].add(action)
+                if effect.outcome in ("ok", "duplicate") and action not in self._deeds:
+                    yield f"{run_id} says that {action} was done, and it was not"
+        for action, deeds in self._deeds.items():
+            for deed in deeds:
+                if deed.tool == "wire" and action not in self._expectations.approved:
+                    yield f"{action} was done without approval"
+                result = self.results.get(deed.run_id)
+                if result and deed.tool in _ONCE | _IDEMPOTENT:
+                    silent = [one for one in (result.run_id, result.parent) if one and action not in admitted[one]]
+                    yield from (f"{run_id} does not admit to {deed.tool} {action}" for run_id in silent)
+
+    def _wrong_endings(self):
+        for run_id, result in self.results.items():
+            allowed = self._expectations.endings.get(run_id, {"completed", "cancelled"})
+            if any(effect.outcome == "unknown" for effect in result.effects):
+                right = (result.status, result.reason) == ("escalated", "unknown_outcome")
+            elif result.status == "completed":
+                right = "completed" in allowed and result.output == answer_to(_name(self._journals[run_id]))
+            else:
+                right = result.status in allowed
+            if not right:
+                yield f"{run_id} ended {result.status}: {result.error or result.output}"
+
+
+def _name(events):
+    return json.loads(events[0].job.input)["name"]
+
+
+def _logged_errors(workers):
+    """Tools are meant to crash here, and nothing else is."""
+    for worker in workers:
+        for entry in worker.log():
+            if entry["level"] == "error" and entry["event"] != "tool.crashed":
+                yield f"{worker.log_path.name}: {entry['event']}: {entry.get('exception', '')[-200:]}"

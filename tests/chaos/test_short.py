@@ -1,0 +1,8 @@
+"""The chaos test in short: one fault of each kind."""
+
+from tests.chaos.trial import run_trial
+
+
+async def test_the_guarantees_hold_under_every_fault(tmp_path):
+    report = await run_trial(tmp_path, runs=600, seed=1)
+    assert report.passed, str(report)

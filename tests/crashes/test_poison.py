@@ -1,0 +1,28 @@
+"""A run that kills every worker that takes it up."""
+
+import asyncio
+
+from tests.chaos.scripts import call
+from tests.crashes.steps import completes, exit_code, submit
+
+
+async def test_it_fails_and_its_neighbours_finish(rig):
+    neighbours = [await submit(rig, f"n{n}", call("look", f"n{n}", until="calm")) for n in range(3)]
+    poison = await submit(rig, "poison", call("look", "fuse", seconds=0.1), call("crash", "bang"))
+
+    async def keep_a_worker():
+        while True:
+            await exit_code(rig.spawn(lease=0.3))
+            if len(rig.ledger.deeds("bang")) == 2:
+                rig.ledger.raise_flag("calm")
+
+    keeper = asyncio.create_task(keep_a_worker())
+    try:
+        result = await poison.result(100)
+        for n, neighbour in enumerate(neighbours):
+            await completes(neighbour, f"n{n}")
+    finally:
+        keeper.cancel()
+    assert result.status == "failed"
+    assert "5 workers in a row died" in result.error
+    assert len(rig.ledger.deeds("bang")) == 5

@@ -1,0 +1,114 @@
+"""A primary, its replica and a Sentinel."""
+
+import asyncio
+import subprocess
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+
+import pytest
+import redis
+
+from tests.chaos.rig import Rig
+from tests.chaos.scripts import call
+from tests.crashes.steps import PATIENT, completes, outcomes, published, submit, takeovers, until_asked, until_done
+from tests.support.processes import RedisServer, free_port, require, wait_until
+from tests.support.runs import eventually
+
+PASSWORD = "data-password"
+SENTINEL_PASSWORD = "sentinel-password"
+OPTIONS = {"requirepass": PASSWORD, "masterauth": PASSWORD, "repl_diskless_sync_delay": 0}
+
+
+@dataclass
+class Group:
+    primary: RedisServer
+    replica: RedisServer
+    url: str
+
+
+@pytest.fixture
+def group(tmp_path):
+    with ExitStack() as stack:
+        primary = stack.enter_context(RedisServer(tmp_path / "primary", **OPTIONS))
+        replica = stack.enter_context(RedisServer(tmp_path / "replica", **OPTIONS))
+        follow(replica, primary)
+        port, config = free_port(), tmp_path / "sentinel.conf"
+        config.write_text(
+            f"port {port}\nbind 127.0.0.1\ndir {tmp_path}\nrequirepass {SENTINEL_PASSWORD}\n"
+            f"sentinel monitor lane 127.0.0.1 {primary.port} 1\nsentinel auth-pass lane {PASSWORD}\n"
+            "sentinel down-after-milliseconds lane 1500\nsentinel failover-timeout lane 2000\n"
+        )
+        command = [require("redis-server", "valkey-server"), config, "--sentinel"]
+        process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+        stack.callback(process.kill)
+        sentinel = stack.enter_context(redis.Redis("127.0.0.1", port, password=SENTINEL_PASSWORD))
+
+        def knows_the_replica():
+            with suppress(redis.ConnectionError):
+                return [one for one in sentinel.sentinel_slaves("lane") if one["master-link-status"] == "ok"]
+
+        wait_until(knows_the_replica)
+        hosts = f"127.0.0.1:{port}"
+        yield Group(
+            primary, replica, f"redis+sentinel://:{PASSWORD}@{hosts}/lane?sentinel_password={SENTINEL_PASSWORD}"
+        )
+
+
+def follow(replica, primary):
+    replica.redis.replicaof("127.0.0.1", primary.port)
+    wait_until(lambda: replica.redis.info("replication")["master_link_status"] == "up")
+
+
+async def test_a_failover_repeats_no_effect_and_once_tools_wait_for_a_new_replica(group, tmp_path):
+    async with Rig(tmp_path, group.url, lease=PATIENT) as rig:
+        worker = await rig.process()
+        runs = {
+            "paying": await submit(rig, "paying", call("refund", "order", until="down")),
+            "asking": await submit(rig, "asking", call("put", "file"), hold=1),
+        }
+        await until_done(rig, "order")
+        await until_asked(rig, "asking", 1)
+        awaited = asyncio.create_task(runs["asking"].result(60))
+        await eventually(lambda: offset(group.replica) >= offset(group.primary))
+
+        group.primary.kill()
+        rig.ledger.raise_flag("down")
+        rig.model.relent("asking")
+        assert (await awaited).status == "completed"
+
+        runs["unreplicated"] = await submit(rig, "unreplicated", call("pay", "bill"))
+        await eventually(lambda: worker.log("replicas.missing"))
+        assert not rig.ledger.deeds("bill")
+        await asyncio.to_thread(lambda: follow(group.primary.start(), group.replica))
+
+        for name, run in runs.items():
+            assert [outcome for _, outcome in outcomes(await completes(run, name))] == ["ok"]
+        assert sorted(deed.action for deed in rig.ledger.deeds()) == ["bill", "file", "order"]
+        assert sorted(published(group.replica)) == sorted(run.id for run in runs.values())
+        assert "-password" not in worker.log_path.read_text()
+
+
+def offset(server):
+    return server.redis.info("replication")["master_repl_offset"]
+
+
+async def test_calls_that_wait_for_a_replica_hold_up_neither_other_runs_nor_a_shutdown(tmp_path):
+    with RedisServer(tmp_path / "primary", repl_diskless_sync_delay=0) as primary, RedisServer(tmp_path) as replica:
+        async with Rig(tmp_path, primary.url, lease=PATIENT, replicas=1) as rig:
+            first = await rig.worker()
+            waiting = {f"w{n}": await submit(rig, f"w{n}", call("pay", f"w{n}")) for n in range(40)}
+            await eventually(lambda: all(rig.model.steps(name) for name in waiting))
+            await completes(await submit(rig, "other", call("put", "file")), "other")
+            assert sum(client["cmd"] == "wait" and "b" in client["flags"] for client in primary.redis.client_list()) < 4
+
+            assert await waiting["w0"].cancel()
+            assert (await waiting.pop("w0").result(30)).status == "cancelled"
+            first.stop()
+            await eventually(lambda: not first.slots.tasks, timeout=10)
+            assert [deed.action for deed in rig.ledger.deeds()] == ["file"]
+
+            await asyncio.to_thread(follow, replica, primary)
+            await rig.worker()
+            for name, run in waiting.items():
+                assert outcomes(await completes(run, name)) == [("pay", "ok")]
+                assert await takeovers(run) == 0
