@@ -34,6 +34,11 @@ class ToolContext:
         return self._run.id
 
     @property
+    def traceparent(self) -> str | None:
+        """The job's W3C trace context, which sub-agents inherit."""
+        return self._run.job.traceparent
+
+    @property
     def state(self) -> dict[str, Any]:
         """A small JSON store, saved with each tool result and carried to the thread's next run."""
         return self._run.store.open()

@@ -18,7 +18,7 @@ from runlane.schemas.masking import mask_secrets
 from runlane.worker.context import ToolContext
 from runlane.worker.recovery import backoff
 from runlane.worker.run import HandBack, Leave, Run
-from runlane.worker.tools import Arguments, Tool, ToolError
+from runlane.worker.tools import Arguments, OutcomeUnknown, Tool, ToolError
 
 _REPR = reprlib.Repr()
 vars(_REPR).update({limit: 10_000 for limit in vars(_REPR) if limit.startswith("max") and limit != "maxlevel"})
@@ -44,6 +44,8 @@ async def execute(
                 value = await (tool.function(**arguments) if tool.is_async else _in_thread(run, tool, arguments))
         except ToolError as error:
             return call.result("unknown" if in_doubt else "error", safe_error(str(error)))
+        except OutcomeUnknown as error:
+            problem = safe_error(str(error))
         except BaseException as error:
             if not is_own_failure(error):
                 raise

@@ -41,6 +41,10 @@ class ToolError(Exception):
     """Raise this to tell the model why a call failed. It promises that nothing happened."""
 
 
+class OutcomeUnknown(Exception):
+    """Raise this when a call failed and may have taken effect. Unlike other exceptions, it logs no traceback."""
+
+
 class ToolOptions(TypedDict, total=False):
     """`Tool` says what each one means."""
 
