@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Iterator
 from datetime import timedelta
 from time import time
 from types import SimpleNamespace
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypedDict, TypeVar, Unpack, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
 
@@ -29,6 +29,13 @@ _KINDS: dict[str, Any] = {
     "window": Annotated[float, Field(gt=0, le=stats.LONGEST_WINDOW)],
 }
 _RULES = {name: TypeAdapter(kind, config={"defer_build": True}) for name, kind in _KINDS.items()}
+
+
+class CapChanges(TypedDict, total=False):
+    """`TenantCaps` says what each one means."""
+
+    concurrency: int | None
+    daily_spend: float | None
 
 
 class Fleet:
@@ -85,15 +92,18 @@ class Fleet:
     async def default_caps(self) -> TenantCaps:
         return (await controls.read_tenants(self._link, controls.DEFAULT_TENANT))[0].caps
 
-    async def set_caps(
-        self, tenant: str | None, *, concurrency: int | None = None, daily_spend: float | None = None
-    ) -> None:
-        """Replace a tenant's caps or, for None, the default for each tenant that has none of its own."""
+    async def set_caps(self, tenant: str | None, **changes: Unpack[CapChanges]) -> None:
+        """Give a tenant caps of its own or, for None, set the default for each tenant that has none.
+
+        A cap that is not named keeps the value now in force. None lifts it.
+        """
+        name = _tenant_or_default(tenant)
+        [before] = await controls.read_tenants(self._link, name)
         try:
-            caps = TenantCaps(concurrency=concurrency, daily_spend=daily_spend)
+            caps = TenantCaps.model_validate({**dict(before.caps), **changes})
         except ValidationError as error:
             raise DefinitionError(explain(error)) from None
-        await controls.set_caps(self._link, _tenant_or_default(tenant), caps)
+        await controls.set_caps(self._link, name, caps)
 
     async def clear_caps(self, tenant: str | None) -> None:
         """Put a tenant back under the default or, for None, remove the default."""

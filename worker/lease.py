@@ -43,6 +43,11 @@ class Lease:
         return max(monotonic() - self._pulsed - _PULSE, 0.0)
 
     @property
+    def silence(self) -> float:
+        """Seconds since Redis last renewed the lease."""
+        return monotonic() - self._renewed
+
+    @property
     def in_contact(self) -> bool:
         """Whether Redis has answered lately."""
         return monotonic() - self._renewed < 3 * self._interval + 0.1

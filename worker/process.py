@@ -1,6 +1,7 @@
 """Run a worker as the whole of a process."""
 
 import asyncio
+import gc
 import importlib
 import os
 import signal
@@ -60,10 +61,22 @@ def _run(app: App, settings: WorkerSettings, attach: Callable[[Worker], None]) -
     async def serve() -> None:
         worker = Worker(app, settings)
         attach(worker)
-        await worker.main()
+        tuning = asyncio.create_task(_tune_collector(worker))
+        try:
+            await worker.main()
+        finally:
+            tuning.cancel()
 
     uvloop.run(serve())
     threading.Thread(target=_abandon_tool_threads, daemon=True).start()
+
+
+async def _tune_collector(worker: Worker) -> None:
+    """Runs in flight are many objects that reference counts free. At its defaults, Python walks them over and over."""
+    await worker.ready.wait()
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 def _abandon_tool_threads() -> None:

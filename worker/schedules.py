@@ -38,6 +38,7 @@ _RANGES = {
     "minute": range(60),
     "second": range(60),
 }
+_CLOCK_CHANGE = 3600
 _RETRY_INTERVAL = 1.0
 _LONGEST_SLEEP = 10.0
 """The clock may be set, or the machine suspended, during a longer one."""
@@ -88,16 +89,27 @@ class Schedule:
         return f"Schedule({self.name!r})"
 
     def tick_after(self, moment: float) -> float:
-        """In seconds since the epoch. A set hour follows the local clock through changes to and from summer time."""
+        """In seconds since the epoch. The calendar knows only the clock's face, which summer time moves."""
         local = datetime.fromtimestamp(int(moment), self._zone)
-        if "hour" not in self._fields:  # such a schedule also ticks through an hour that comes twice
-            steady = local.replace(tzinfo=timezone(local.utcoffset() or timedelta()))
-            following = next_cron(steady, microsecond=0, **self._fields)
-            if following.astimezone(self._zone).date() == following.date():
-                return following.timestamp()
-        while (local := next_cron(local, microsecond=0, **self._fields)).timestamp() <= moment:
-            pass
-        return local.timestamp()
+        ticks: list[float] = []
+        face = local.replace(tzinfo=None)
+        while not ticks:
+            face = self._face_after(face)
+            ticks = self._ticks_at(face, moment)
+        for nearby in (moment - _CLOCK_CHANGE, moment + _CLOCK_CHANGE):
+            if (offset := datetime.fromtimestamp(nearby, self._zone).utcoffset()) != local.utcoffset():
+                other_face = local.astimezone(timezone(offset or timedelta())).replace(tzinfo=None)
+                ticks += self._ticks_at(self._face_after(other_face), moment)
+        return min(ticks)
+
+    def _face_after(self, face: datetime) -> datetime:
+        return next_cron(face, microsecond=0, **self._fields)
+
+    def _ticks_at(self, face: datetime, after: float) -> list[float]:
+        """A time that the clock skips comes late. One that it shows twice counts twice only if no hour is set."""
+        first, second = (face.replace(tzinfo=self._zone, fold=fold).timestamp() for fold in (0, 1))
+        ticks = [first, second] if second > first and "hour" not in self._fields else [first]
+        return [tick for tick in ticks if tick > after]
 
     def _calendar(self, given: dict[str, Any]) -> dict[str, Any]:
         fields = {name: self._values(name, value) for name, value in given.items() if value is not None}

@@ -106,8 +106,8 @@ class Worker(arq.Worker):
             self.slots = Slots(self._holder, writer, self.runtime, self._observe)
             self.lease = Lease(self._holder, self.runtime, self._describe)
             await self.lease.start()
-            stack.push_async_callback(self._say_goodbye)
             stack.callback(writer.close)
+            stack.push_async_callback(self._say_goodbye)
             await self._serve()
 
     async def _serve(self) -> None:
@@ -145,13 +145,17 @@ class Worker(arq.Worker):
         await asyncio.wait([finished, hurried], timeout=self.settings.drain, return_when=asyncio.FIRST_COMPLETED)
         hurried.cancel()
         self.slots.hand_back_all()
-        await finished
+        # With Redis silent for a whole lease, the runs are forfeit, and no hand-back could get through.
+        while not finished.done() and self.lease.silence < self.settings.lease:
+            await asyncio.wait([finished], timeout=_SWEEP_INTERVAL)
 
     async def _say_goodbye(self) -> None:
         """If Redis cannot be told, the lease runs out instead."""
         unfinished = [*self.slots.tasks.values(), *self.tasks.values()]
-        for task in unfinished:
-            task.cancel()
+        while running := [task for task in unfinished if not task.done()]:
+            for task in running:
+                task.cancel()  # a run takes the first for its cue to hand itself back
+            await asyncio.wait(running, timeout=0.1)
         await asyncio.gather(*unfinished, return_exceptions=True)
         await self.lease.stop()
         with suppress(RedisError, TimeoutError):
@@ -171,6 +175,14 @@ class Worker(arq.Worker):
             except Exception as error:
                 self.log.crash("duty.crashed", error, duty=duty.__name__)
             await asyncio.sleep(interval)
+
+    async def start_jobs(self, job_ids: list[bytes]) -> None:
+        try:
+            await super().start_jobs(job_ids)
+        except RedisError:
+            # arq would keep the slot that it took, and after ten such errors run no cron job again.
+            self._release_sem_dec_counter_on_complete()
+            raise
 
     async def _intake(self) -> bool:
         return any([await poll_queue(self.link, queue) for queue in self.settings.queue])
