@@ -129,7 +129,7 @@ def _requests_in(error: BaseException) -> list[InputRequest]:
 
 
 def _settle(loop: asyncio.Runner, run: Run, request: InputRequest) -> None:
-    out.print(asked(request), soft_wrap=True)
+    out.print(asked(request, lines=True), soft_wrap=True)
     if request.kind == "question":
         decision = run.answer(request.id, _read("> "), by=login_name())
     elif (reply := _read("Go ahead? Say yes, no, or what to change: ")).lower().rstrip(".!") in ("y", "yes"):

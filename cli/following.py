@@ -89,7 +89,7 @@ class Commentary:
         if isinstance(event, events.RunFinished) and not depth and not (self._streamed and event.status == "completed"):
             print_answer(event.result)
         if words := self.words(event, depth):
-            say(Text("\n").join(Text.assemble("  " * depth, one) for one in words.split()))
+            say(Text("\n").join(Text.assemble("  " * (depth + 1), one) for one in words.split()))
 
     def words(self, event: Event, depth: int) -> Text | None:
         if isinstance(event, InputRequest):

@@ -68,7 +68,7 @@ async def submit(
             stream=stream,
         )
         if follow:
-            following.say(safe(f"run {run.id}", "dim"))
+            following.say(safe(f"  run {run.id}", "dim"))
             await following.follow(client, run, as_json=as_json, streams=stream, timeout=timeout)
         await following.explain_delay(run)
         if wait:

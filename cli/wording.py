@@ -61,7 +61,7 @@ def line(head: Text | str, *details: Text | str | None) -> Text:
     """`head  detail · detail`. Details that are plain strings are dimmed."""
     shown = [safe(one, "dim") if isinstance(one, str) else one for one in details if one]
     head = safe(head) if isinstance(head, str) else head
-    return Text.assemble(head, "  ", Text(" · ").join(shown)) if shown else head
+    return Text.assemble(head, "  ", Text.assemble((" · ", "dim")).join(shown)) if shown else head
 
 
 def value(data: Any, most: int | None = BRIEF, style: str = "") -> Text:
@@ -83,10 +83,10 @@ def call(tool: str, arguments: dict[str, Any] | str, most: int | None = BRIEF) -
     return Text.assemble(value(tool, BRIEF, "cyan"), "(", value(arguments, most), ")")
 
 
-def asked(request: InputRequest) -> Text:
-    """Never cut short: a person decides on what they see."""
+def asked(request: InputRequest, *, lines: bool = False) -> Text:
+    """Never cut short, since a person decides on what they see. On one line, it cannot pose as another request."""
     if request.kind == "question":
-        return value(request.arguments.get("question"), None)
+        return safe(request.arguments.get("question"), lines=lines)
     return call(request.tool, request.arguments, None)
 
 

@@ -187,7 +187,7 @@ async def test_a_job_expires_before_or_after_a_worker_has_read_it(arq):
 
 
 async def test_abort_cancels_a_deferred_run_and_a_waiting_one(server, arq):
-    deferred = await arq.enqueue_job("run_agent", HELLO, _defer_by=3600)
+    deferred = await arq.enqueue_job("run_agent", NEEDS_APPROVAL, _defer_by=3600)
     waiting = await arq.enqueue_job("run_agent", NEEDS_APPROVAL)
     await eventually(lambda: any(one["run_id"] == waiting.job_id for one in entries(server, "runlane:requests")))
     assert await waiting.status() is JobStatus.deferred

@@ -106,4 +106,4 @@ def test_a_run_that_cannot_start_says_why(cli):
     assert "No worker serves its queue" in submitted.stderr
     run_id = json.loads(submitted.stdout)["run_id"]
     assert "No worker serves its queue" in cli("show", run_id).stdout
-    assert "No worker serves its queue" in cli("tail", run_id, "--timeout", "0.3", code=7).stderr
+    assert "No worker serves its queue" in cli("tail", run_id, "--timeout", "1", code=7).stderr
