@@ -15,6 +15,7 @@ from runlane.worker.slot import Slot
 _CLAIM_BATCH = 200
 _RECONCILE_INTERVAL = 5.0
 _BELL_WAIT = 5.0
+_BELL_HEAD_START = 0.1
 
 
 class Slots:
@@ -31,12 +32,14 @@ class Slots:
         self._suspect: Claim | None = None
         self._share = 0
         self._backlog = True
+        self._looking = False
         self._claiming = True
         self._stirred = asyncio.Event()
         self._next_reconcile = monotonic() + _RECONCILE_INTERVAL
 
     def look_for_work(self) -> None:
-        self._backlog = True
+        """Take one run at most. More may have been shared out just now, so the rest are first left to the others."""
+        self._looking = True
         self._stirred.set()
 
     def stop_claiming(self) -> None:
@@ -74,7 +77,8 @@ class Slots:
 
     async def _claim(self) -> None:
         free = self._runtime.settings.concurrency - len(self.tasks)
-        wanted = free + 1 if self._backlog else self._share
+        looking, self._looking = self._looking, False
+        wanted = free + 1 if self._backlog else self._share or int(looking)
         want = min(wanted, free, _CLAIM_BATCH)
         self._share, self._backlog = 0, wanted > want
         if not want:
@@ -89,6 +93,12 @@ class Slots:
         self._backlog |= claimed.held_back or (got_all and (wanted > want or want == free))
         if got_all and want < min(wanted, free):
             self._stirred.set()
+        elif got_all and looking:
+            asyncio.get_running_loop().call_later(_BELL_HEAD_START, self._take_all)
+
+    def _take_all(self) -> None:
+        self._backlog = True
+        self._stirred.set()
 
     def _start(self, claim: Claim) -> None:
         slot = self._by_run[claim.id] = Slot(claim, self._runtime)

@@ -13,7 +13,9 @@ local expired = call('ZRANGEBYSCORE', KEY.expiry, '-inf', '(' .. digits(now), 'L
 for _, entry in ipairs(expired) do
   local id, status, agent, tenant = unpack(cjson.decode(entry))
   -- The id may have been used again since, under the same idempotency key.
-  local again, still_listed = load_run(id), {}
+  -- But a hash about to expire is the same run's: Redis counts its time from a moment later than scripts do.
+  local ttl, still_listed = call('PTTL', KEY.run .. id), {}
+  local again = (ttl == -1 or ttl > 1000) and load_run(id)
   for _, index in ipairs(again and indexes_of(again.status, again.agent, again.tenant) or {}) do
     still_listed[index] = true
   end
