@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from contextlib import suppress
 
 from runlane.broker import keys, mail
 from runlane.broker.admission import Admission, admit
@@ -14,7 +15,7 @@ from runlane.broker.scripts import Script, milliseconds
 from runlane.broker.writer import Retention, Writer
 from runlane.schemas.base import digest
 from runlane.schemas.errors import ConflictError, NotFoundError
-from runlane.schemas.events import RunStarted
+from runlane.schemas.events import RunFinished, RunStarted, ToolStarted
 from runlane.schemas.job import DEFAULT_LIMITS
 from runlane.schemas.people import Decision, RequestKind
 from runlane.schemas.retry import retry_prefix
@@ -83,7 +84,8 @@ async def _end_here(link: Link, holder: str, claim: Claim) -> None:
         journal = Journal(claim, writer, DEFAULT_LIMITS, *await recall(link, claim))
         for call in journal.state.open_calls():
             if call.child:
-                await _cancel_child(link, call.child, claim.tenant)
+                with suppress(NotFoundError):  # it ended long ago, and its result is in the inbox
+                    await cancel(link, call.child, claim.tenant, "Its parent run ended.")
         journal.begin(worker=None)
         await mail.collect(journal)
         async with asyncio.timeout(COMMAND_TIMEOUT):
@@ -91,13 +93,6 @@ async def _end_here(link: Link, holder: str, claim: Claim) -> None:
     finally:
         writer.close()
     await leave(link, holder)
-
-
-async def _cancel_child(link: Link, run_id: str, tenant: str | None) -> None:
-    try:
-        await cancel(link, run_id, tenant, "Its parent run ended.")
-    except NotFoundError:
-        return  # it ended long ago, and its result is in the parent's inbox
 
 
 async def publish_retention(link: Link, retention: Retention) -> None:
@@ -131,6 +126,12 @@ async def retry(link: Link, run_id: str, tenant: str | None) -> str:
 
 
 async def delete_run(link: Link, run_id: str, tenant: str | None) -> None:
+    """Sub-agents go first, since they hold the same context and only this journal names them."""
+    events = await read_journal(link, run_id, tenant)
+    if events and isinstance(events[-1], RunFinished):
+        for child in (event.child for event in events if isinstance(event, ToolStarted) and event.child):
+            with suppress(NotFoundError):
+                await delete_run(link, child, tenant)
     outcome = await _DELETE_RUN(link, id=run_id, tenant=tenant)
     if outcome == b"missing":
         raise no_such_run(run_id)

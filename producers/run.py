@@ -100,7 +100,7 @@ class Run:
         return Run(self._link, self._hub, await steering.retry(self._link, self.id, self.tenant), self.tenant)
 
     async def delete(self) -> None:
-        """Delete the finished run's journal and result now."""
+        """Delete the finished run's journal and result now, and its sub-agents'."""
         await steering.delete_run(self._link, self.id, self.tenant)
 
     async def _decide(self, request_id: str, kinds: tuple[RequestKind, ...], **fields: Any) -> None:

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Discriminator, Field, PositiveFloat, PositiveInt, Tag
 
 from runlane.schemas.base import FORMAT, Label, Name, Written, check_nesting
 from runlane.schemas.messages import Part
@@ -21,8 +21,12 @@ def _to_dict(value: Any) -> Any:
 
 
 Seconds = Annotated[float, Field(ge=0, le=_TEN_YEARS), BeforeValidator(_to_seconds)]
+SomeSeconds = Annotated[float, Field(gt=0, le=_TEN_YEARS), BeforeValidator(_to_seconds)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_to_dict), AfterValidator(check_nesting)]
-Input = Annotated[str, Field(min_length=1)] | Annotated[list[Part], Field(min_length=1)]
+Input = Annotated[
+    Annotated[str, Field(min_length=1), Tag("text")] | Annotated[list[Part], Field(min_length=1), Tag("parts")],
+    Discriminator(lambda value: "parts" if isinstance(value, list | tuple) else "text"),
+]
 OnBusy = Literal["queue", "reject", "interrupt"]
 
 
@@ -35,7 +39,7 @@ class Limits(Written):
     """Input and output together, sub-agents included."""
     cost: PositiveFloat | None = None
     """US dollars, sub-agents included."""
-    time: Annotated[Seconds, Field(gt=0)] | None = None
+    time: SomeSeconds | None = None
     """Seconds of work. Waiting in the queue, for a person or for a rate limit does not count."""
     repeats: PositiveInt | None = None
     """Turns in a row that only repeat earlier calls and get the same results."""
@@ -91,7 +95,7 @@ class Submission(Job):
     queue: Name = DEFAULT_QUEUE
     delay: Seconds | None = None
     """Seconds to wait before the run may start."""
-    expires: Annotated[Seconds, Field(gt=0)] | None = None
+    expires: SomeSeconds | None = None
     """The run fails if it has not started this many seconds after it was due."""
     idempotency_key: Label | None = None
     """The same key and job give the same run, for as long as that run is kept."""

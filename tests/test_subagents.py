@@ -33,6 +33,8 @@ async def test_one_slot_completes_a_parent_with_three_children(serve):
     assert (result.output, result.usage.tokens, result.usage.cost) == ("A | B | C", 15, 3)
     for started in await events_of(run, "tool.started"):
         assert (await client.get_run(started.child).result()).parent == run.id
+    await run.delete()
+    assert (await client.runs()).runs == []
 
 
 async def test_a_child_inherits_tenant_and_context_and_reports_its_effects(serve):

@@ -60,9 +60,7 @@ def schemas() -> dict[str, str]:
     files = {}
     for name, (kind, mode) in sources.items():
         schema = TypeAdapter(kind).json_schema(mode=mode, schema_generator=Documented)
-        text = json.dumps({"$schema": Documented.schema_dialect, **schema}, indent=2) + "\n"
-        # Pydantic leaves a bound under its own name where it follows a validator.
-        files[f"{name}.json"] = text.replace('"gt":', '"exclusiveMinimum":')
+        files[f"{name}.json"] = json.dumps({"$schema": Documented.schema_dialect, **schema}, indent=2) + "\n"
     return files
 
 

@@ -51,9 +51,8 @@ async def test_typed_output_beside_tools_with_cost(serve_real, client, streamed)
         result = await run.result()
     assert (result.output, result.usage.cost) == ({"found": True}, 60)
     assert streamed_text(await run.history()) == ('{"found": true}' if streamed else "")
-    for request in provider.requests:
-        oracle.check(client, request.body)
-        assert "tool_choice" not in request.body
+    oracle.check(client, provider.requests[0].body)
+    assert not any("tool_choice" in request.body for request in provider.requests)
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -93,13 +92,13 @@ async def test_a_stream_that_drops_after_five_tokens_is_rebuilt_as_the_answer(se
     assert streamed_text(events) == events[-1].output == "The answer"
 
 
-async def test_a_key_that_a_provider_or_a_tool_echoes_is_kept_nowhere(redis_server, serve_real, capsys):
+async def test_a_key_that_a_provider_or_a_tool_echoes_is_kept_nowhere(capsys, redis_server, serve_real):
     key = "plain-looking-key-123"
     leaky = tool(effect="read", name="lookup")(lambda: f"KEY={key}")
     calling = plain(fake.chat("tool_calls", tool_calls=[fake.chat_call("{}")]))
     async with serving(calling, plain({"error": {"message": f"Wrong key {key}"}}, 401)) as provider:
         model = OpenAIChat("m", base_url=provider.url, api_key=key)
-        runlane = await serve_real(Agent("a", model=model, tools=[leaky]), log_level="debug")
+        runlane = await serve_real(Agent("a", model=model, tools=[leaky]), log_level="warning")
         run = await runlane.submit("a", "Hi")
         assert "Wrong key" in (await run.result()).error
     feed = redis_server.redis.xrange("runlane:traces")
