@@ -23,12 +23,11 @@ class CallPattern(Strict):
     """Only calls that this agent or workflow made."""
 
     def fits(self, call: CallRecord) -> bool:
-        spellings = (call.arguments if isinstance(call.arguments, dict) else {}, call.validated)
-        return (
-            call.tool == self.tool
-            and self.agent in (None, call.agent)
-            and any(has_fields(self.arguments, arguments) for arguments in spellings if arguments is not None)
-        )
+        if call.tool != self.tool or self.agent not in (None, call.agent):
+            return False
+        written = call.arguments if isinstance(call.arguments, dict) else {}
+        validated = call.validated or written
+        return has_fields(self.arguments, written) or (validated != written and has_fields(self.arguments, validated))
 
 
 class ExpectedCall(CallPattern):

@@ -1,6 +1,7 @@
 """Check scenarios against an app before any runs. A name that matches nothing makes a check that cannot fail."""
 
 import gc
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -16,10 +17,12 @@ from runlane.schemas.base import explain
 from runlane.worker.agent import Agent, Runnable
 from runlane.worker.app import App
 from runlane.worker.builtin import handoff_tool
-from runlane.worker.tools import Tool, suggest
+from runlane.worker.mcp import MCPServer
+from runlane.worker.tools import Tool, ToolSource, suggest
 
 Problems = Iterator[tuple[Place, str]]
 
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _JSON_TYPES: dict[type, tuple[str, ...]] = {
     type(None): ("null",),
     bool: ("boolean",),
@@ -61,14 +64,15 @@ class Cast:
             self._add(other)
 
     def _reach(self, agent: Agent) -> tuple[list[Tool], Iterable[Runnable]]:
-        tools = [one for one in agent.tools if isinstance(one, Tool)]
-        if len(tools) < len(agent.tools):
-            agents = (one for one in self._app.agents.values() if isinstance(one, Agent))
-            listed = {tool for one in agents for tool in one.tools}
-            tools += [tool for tool in self._opened if tool not in listed and not tool.perform]
+        tools = [tool for source in agent.tools for tool in self._tools_from(source)]
         specialists = self._app.specialists(agent)
         delegates = [tool.delegate for tool in tools if tool.delegate]
         return [*tools, *map(handoff_tool, specialists)], [*delegates, *specialists]
+
+    def _tools_from(self, source: Tool | ToolSource) -> Collection[Tool]:
+        if isinstance(source, Tool):
+            return [source]
+        return source.tools if isinstance(source, MCPServer) else self._opened  # any of those may be the source's
 
     def _reach_of_workflow(self) -> tuple[list[Tool], Iterable[Runnable]]:
         """A workflow declares no tools, and its code may call any that exists."""
@@ -183,6 +187,8 @@ def _value(place: Place, pattern: Any, schema: Any, root: dict[str, Any]) -> Pro
     elif isinstance(pattern, list):
         for index, item in enumerate(pattern):
             yield from _value((*place, index), item, schema.get("items"), root)
+    elif schema.get("format") in ("date", "date-time") and not _ISO_DATE.match(str(pattern)):
+        yield place, f"The tool takes a date here. Write {pattern!r} with the year first, as in 2027-01-31."
     elif pattern not in schema.get("enum", [pattern]):
         yield place, f"The tool takes only {', '.join(map(repr, schema['enum']))} here."
 

@@ -19,6 +19,8 @@ _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 
 def matches(pattern: Any, value: Any) -> bool:
+    if type(pattern) is type(value) and type(value) in (str, int, float):
+        return bool(pattern == value or (type(value) is str and _composed(pattern) == _composed(value)))
     if callable(pattern):
         return bool(pattern(value))
     if has_operators(pattern):
@@ -33,7 +35,10 @@ def matches(pattern: Any, value: Any) -> bool:
 
 
 def has_fields(patterns: Mapping[str, Any], fields: Mapping[str, Any]) -> bool:
-    return all(name in fields and matches(pattern, fields[name]) for name, pattern in patterns.items())
+    for name, pattern in patterns.items():  # noqa: SIM110 (every pattern meets every call, and all() is slower)
+        if name not in fields or not matches(pattern, fields[name]):
+            return False
+    return True
 
 
 def has_operators(pattern: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from time import monotonic
 from typing import Any
 
@@ -21,6 +22,9 @@ from runlane.worker.agent import Agent
 from runlane.worker.app import App
 from runlane.worker.models import Model
 from runlane.worker.testing import embedded
+
+_WORKER: dict[str, Any] = {"replicas": 0, "metrics_port": None, "otel": False, "trace_events": 1}
+"""Whatever the RUNLANE_* variables say, since those are meant for production."""
 
 
 async def evaluate(
@@ -44,8 +48,8 @@ async def evaluate(
     started, stage = monotonic(), Stage()
     reports = [_empty_report(scenario, settings) for scenario in chosen]
 
-    slots = settings.concurrency
-    async with embedded(app, model=model, deps=deps, tool=stage.stand_in_for, concurrency=slots, replicas=0) as client:
+    worker = _WORKER | {"concurrency": settings.concurrency}
+    async with embedded(_without_schedules(app), model=model, deps=deps, tool=stage.stand_in_for, **worker) as client:
         names = {agent_name(app, scenario) for scenario in chosen}
         by_agent = {name: Cast(app, app.agents[name], list(stage.stand_ins)) for name in names}
         casts = [by_agent[agent_name(app, scenario)] for scenario in chosen]
@@ -59,7 +63,7 @@ async def evaluate(
                 on_trial(scenario, trial)
 
         async with asyncio.TaskGroup() as tasks:
-            for _ in range(min(slots, settings.trials * len(chosen))):
+            for _ in range(min(settings.concurrency, settings.trials * len(chosen))):
                 tasks.create_task(play_trials())
 
     agents = {agent for cast in by_agent.values() for agent in cast.agents.values() if isinstance(agent, Agent)}
@@ -72,6 +76,12 @@ def _settings(options: dict[str, Any]) -> EvalSettings:
         return EvalSettings(**options)
     except ValidationError as error:
         raise DefinitionError(f"The eval's settings are wrong: {explain(error)}") from None
+
+
+def _without_schedules(app: App) -> App:
+    quiet = copy(app)
+    quiet.schedules = []
+    return quiet
 
 
 def _empty_report(scenario: Scenario, settings: EvalSettings) -> ScenarioReport:

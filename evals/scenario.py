@@ -44,7 +44,7 @@ class Mock(Strict):
     error: Words | None = None
     """Raises `ToolError`: nothing happened."""
     crash: Words | None = None
-    """Raises another exception: the outcome of a side effect is unknown."""
+    """Raises `OutcomeUnknown`: a side effect may or may not have happened."""
     function: Annotated[Callable[[dict[str, Any]], Any] | None, Field(exclude=True)] = None
     """Plain or async, and given the validated arguments."""
 

@@ -9,7 +9,7 @@ from runlane.evals.patterns import has_fields
 from runlane.evals.scenario import Mock, Scenario
 from runlane.worker.canonical import canonical
 from runlane.worker.context import ToolContext
-from runlane.worker.tools import Arguments, Hook, Tool, ToolError, settled
+from runlane.worker.tools import Arguments, Hook, OutcomeUnknown, Tool, ToolError, settled
 
 _CONTEXT = "runlane/eval"
 
@@ -30,7 +30,7 @@ class Take:
 
     def mock_for(self, tool: str, arguments: Arguments) -> Mock | None:
         for index, mock in enumerate(self.scenario.mocks.get(tool, ())):
-            if self._uses[tool, index] != mock.times and has_fields(mock.when, arguments):
+            if (not mock.times or self._uses[tool, index] < mock.times) and has_fields(mock.when, arguments):
                 self._uses[tool, index] += 1
                 return mock
         return None
@@ -84,12 +84,12 @@ class Stage:
         return scoped
 
     def _take_of(self, ctx: ToolContext) -> Take:
-        return self._takes[str(ctx._run.job.traceparent).split("-")[1]]
+        return self._takes[str(ctx.traceparent).split("-")[1]]
 
 
 def _play(mock: Mock, arguments: Arguments) -> Any:
     if mock.error:
         raise ToolError(mock.error)
     if mock.crash:
-        raise RuntimeError(mock.crash)
+        raise OutcomeUnknown(mock.crash)
     return mock.function(arguments) if mock.function else mock.returns

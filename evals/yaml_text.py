@@ -16,7 +16,11 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _HASH_IN_TEXT = re.compile(r"[ \t]+#[^\s#]")
 _CURLY_QUOTED = re.compile("[\u201c\u201e\u2018].*[\u201c\u201d\u2019]", re.DOTALL)
-_UNPRINTABLE = yaml.reader.Reader.NON_PRINTABLE
+_LINE_BREAK = re.compile(r"\r\n?|\n")
+_INVISIBLE_FAULTS = {
+    yaml.reader.Reader.NON_PRINTABLE: "YAML does not allow this line's control character.",
+    re.compile(r"^[ -]*([\w$]+:)?\xa0", re.MULTILINE): "This line has a no-break space where YAML needs a plain one.",
+}
 
 
 class Reader:
@@ -32,9 +36,9 @@ class Reader:
         self._deepest = 0
 
     def documents(self) -> list[Any]:
-        if odd := _UNPRINTABLE.search(self._text):
-            line = self._text.count("\n", 0, odd.start()) + 1
-            raise ScenarioError(f"{self._file}:{line}: YAML does not allow the character {odd[0]!r}.")
+        for fault, message in _INVISIBLE_FAULTS.items():
+            if found := fault.search(self._text):
+                raise ScenarioError(f"{self._file}:{len(_LINE_BREAK.split(self._text[: found.end()]))}: {message}")
         documents: list[Any] = []
         try:
             for event in self._events:
@@ -116,8 +120,9 @@ class Reader:
     def _syntax_problem(self, error: yaml.MarkedYAMLError) -> str:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         within = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+        typed = "".join(_LINE_BREAK.split(self._text)[line - 1 : line])[:60]
         return (
-            f"{self._file}:{line}: This is not valid YAML: {error.problem}{within}. "
+            f"{self._file}:{line}: {typed!r} is not valid YAML: {error.problem}{within}. "
             "Indent with spaces, and put text that holds `: ` or begins with a symbol in quotes."
         )
 

@@ -7,7 +7,7 @@ from runlane.worker.context import ToolContext
 from runlane.worker.mcp import MCPServer
 from runlane.worker.schedules import Schedule
 from runlane.worker.settings import WorkerSettings
-from runlane.worker.tools import Tool, ToolError, tool
+from runlane.worker.tools import OutcomeUnknown, Tool, ToolError, tool
 from runlane.worker.worker import Worker
 from runlane.worker.workflow import Flow, StepError, Workflow, workflow
 
@@ -16,6 +16,7 @@ __all__ = [
     "App",
     "Flow",
     "MCPServer",
+    "OutcomeUnknown",
     "Schedule",
     "StepError",
     "Tool",

@@ -75,6 +75,8 @@ class MCPServer:
         self.defaults = defaults
         self.options = dict(options or {})
         self.connect_timeout = seconds(connect_timeout)
+        self.tools: Sequence[Tool] = ()
+        """Known once a worker has opened the server."""
         self._check_transport()
         self._check_options()
         self._keep_secrets(public)
@@ -90,7 +92,8 @@ class MCPServer:
         from runlane.worker.mcp_tools import tools_of
 
         async with Connection(self) as connection:
-            yield tools_of(self, connection)
+            self.tools = tools_of(self, connection)
+            yield self.tools
 
     def _check_transport(self) -> None:
         if bool(self.command) == bool(self.url):

@@ -14,15 +14,11 @@ from runlane.worker.mcp import MCPServer
 from runlane.worker.mcp_connection import Connection, UnreachableError
 from runlane.worker.mcp_schema import InputSchema
 from runlane.worker.models.base import ToolSpec
-from runlane.worker.tools import Tool, ToolError, suggest
+from runlane.worker.tools import OutcomeUnknown, Tool, ToolError, suggest
 
 IDEMPOTENCY_KEY = "runlane/idempotencyKey"
 _CONTEXT = "runlane/context"
 _LONGEST_NAME = 64
-
-
-class ServerError(Exception):
-    """The server reported a failure. It may have come after the side effect, as any exception may."""
 
 
 def tools_of(server: MCPServer, connection: Connection) -> list[Tool]:
@@ -60,7 +56,8 @@ def _tool(server: MCPServer, connection: Connection, listed: types.Tool) -> Tool
             raise
         value = _value_of(result)
         if result.is_error:
-            raise (ToolError if errors_are_clean else ServerError)(value if isinstance(value, str) else _json(value))
+            # Servers report any exception this way, even one that came after the side effect.
+            raise (ToolError if errors_are_clean else OutcomeUnknown)(value if isinstance(value, str) else _json(value))
         return value
 
     call.__qualname__ = f"{server!r}.{listed.name}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from runlane.evals import evaluate, load_scenarios
+from runlane.evals.files import from_yaml
 from runlane.examples import scheduling, support
 from runlane.examples.app import app
 from runlane.schemas.messages import ToolMessage
@@ -56,3 +57,8 @@ async def test_an_agent_that_does_nothing_fails_all_but_the_scenario_that_only_f
     passing = {scenario.name for scenario in SCENARIOS if scenario.agent != "triage"}
     passing -= {*await failing(support.support, model=idle), *await failing(scheduling.calendar, model=idle)}
     assert passing == {"a refund on someone else's order"}
+
+
+async def test_the_manuals_scenario_passes():
+    manual = (ROOT / "docs" / "evals.md").read_text(encoding="utf-8")
+    (await evaluate(app, from_yaml(manual.split("```yaml")[1].split("```")[0], "evals.md"))).assert_passed()

@@ -107,6 +107,8 @@ TOWER = "".join(f"  k{n + 1}: &k{n + 1} {'[' * 40}*k{n}{']' * 40}\n" for n in ra
         ("name: a\ninput: [urgent]\nexpect: {max_steps: 1}", 2, "in quotes"),
         (f"{START}expect:\n\tstatus: completed", 4, "Indent with spaces"),
         (f"{SOUND}tenant: !!python/name:os.system", 4, "not supported"),
+        (f"{SOUND}context:\n  vip:\xa0true", 5, "no-break space"),
+        (f"```yaml\n{SOUND}```", 1, "'```yaml' is not valid YAML"),
         (f"{SOUND}tenant: *stars", 4, "No anchor"),
         (f"{SOUND}tenant: a\x00", 4, "does not allow"),
         (f"{SOUND}tenant: é".encode("cp1252"), 4, "UTF-8"),

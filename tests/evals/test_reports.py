@@ -6,6 +6,8 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
 from xml.etree import ElementTree
 
 import pytest
@@ -109,6 +111,20 @@ def test_the_command_prints_json_or_junit_and_passes(file):
     assert (done.exit_code, json.loads(done.stdout)["passed"]) == (0, True)
     done = runlane(APP, file, "--threshold", 0, "--format", "junit")
     assert (done.exit_code, ElementTree.fromstring(done.stdout).find("testsuite").get("failures")) == (0, "0")
+
+
+def test_the_command_swaps_the_model(file, monkeypatch):
+    class Provider(BaseHTTPRequestHandler):
+        def do_POST(self):
+            model = json.loads(self.rfile.read(int(self.headers["content-length"])))["model"]
+            reply = json.dumps({"choices": [{"message": {"content": f"I am {model}."}, "finish_reason": "stop"}]})
+            self.wfile.write(f"HTTP/1.0 200 OK\r\nContent-Length: {len(reply)}\r\n\r\n{reply}".encode())
+
+    with HTTPServer(("127.0.0.1", 0), Provider) as server:
+        Thread(target=server.handle_request, daemon=True).start()
+        monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{server.server_port}")
+        report = json.loads(runlane(APP, file, "--only", "good", "--model", "ollama:small", "--json").stdout)
+    assert (report["models"], report["scenarios"][0]["trials"][0]["text"]) == (["ollama:small"], "I am small.")
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,12 @@
 """Mocks, people, and what keeps trials from the world and from each other."""
 
 import asyncio
+import socket
 
 import pytest
 
 from runlane.evals import Mock, ScenarioError, evaluate
-from runlane.worker import Agent, App, MCPServer
+from runlane.worker import Agent, App, MCPServer, Schedule
 from runlane.worker.models import ModelError, Reply
 from runlane.worker.testing import ScriptedModel
 from tests.evals.shop import Obedient, app, scenario, script, trial
@@ -52,7 +53,8 @@ async def test_mocks_reach_a_workflows_steps_and_its_agents():
 
 async def test_an_mcp_servers_tools_are_blocked_mocked_allowed_and_checked_by_name():
     hosted = await Hosted().start()
-    remote = App([Agent("clerk", model=Obedient(), tools=[MCPServer(url=hosted.url)])])
+    servers = {"clerk": MCPServer(url=hosted.url), "adder": MCPServer(url=hosted.url, only=["add"])}
+    remote = App([Agent(name, model=Obedient(), tools=[server]) for name, server in servers.items()])
     put = ["put", {"value": "x"}]
     try:
         scenarios = [
@@ -63,8 +65,8 @@ async def test_an_mcp_servers_tools_are_blocked_mocked_allowed_and_checked_by_na
         report = await evaluate(remote, scenarios)
         assert [one.score.passed for one in report.scenarios] == [0, 1, 1]
         assert hosted.called == ["add"]
-        with pytest.raises(ScenarioError, match="Did you mean 'put'"):
-            await evaluate(remote, scenario(put, expect={"never_calls": "putt"}))
+        with pytest.raises(ScenarioError, match="no tool 'put' here"):
+            await evaluate(remote, scenario(put, agent="adder", expect={"never_calls": "put"}))
     finally:
         await hosted.stop()
 
@@ -175,6 +177,17 @@ async def test_a_model_that_is_down_fails_the_trial_with_its_error(monkeypatch):
     assert report.scenarios[0].failures() == ["1x The model scripted is unavailable: Connection refused."]
 
 
+async def test_an_apps_schedules_and_production_settings_stay_out_of_an_eval(monkeypatch):
+    model = Obedient()
+    scheduled = App([app.agents["clerk"]], schedules=[Schedule("clerk", script(), second=set(range(60)))])
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        monkeypatch.setenv("RUNLANE_METRICS_PORT", str(taken.getsockname()[1]))
+        monkeypatch.setenv("RUNLANE_REPLICAS", "1")
+        slow = scenario(["nap", {"seconds": 1.2}], REFUND, mocks=REFUND_MOCK)
+        (await evaluate(scheduled, slow, model=model, timeout=30)).assert_passed()
+    assert model.requests == 3
+
+
 async def test_concurrency_bounds_model_calls_even_of_sub_agents():
     running, most = set(), []
 
@@ -206,6 +219,7 @@ async def test_concurrency_bounds_model_calls_even_of_sub_agents():
         ({"expect": {"never_calls": {"tool": "ship", "arguments": {"to": {"cty": "A"}}}}}, "Did you mean 'city'"),
         ({"expect": {"never_calls": {"tool": "ship", "arguments": {"speed": "quick"}}}}, "only 'slow', 'fast'"),
         ({"expect": {"never_calls": {"tool": "ship", "arguments": {"at": 5}}}}, "takes string"),
+        ({"expect": {"never_calls": {"tool": "ship", "arguments": {"at": "01/02/2027"}}}}, "year first"),
         ({"expect": {"never_succeeds": "refund"}, "mocks": {"refund": {"error": "No."}}}, "always to fail"),
         ({"mocks": {"lok": {"returns": 1}}}, "Did you mean 'look'"),
         ({"mocks": {"look": {"when": {"id": "A"}, "returns": 1}}}, "no argument 'id'"),
