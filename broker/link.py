@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from time import monotonic
 from types import ModuleType
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import redis
 import redis.asyncio
+from redis.asyncio.connection import AbstractConnection as Connection
 from redis.asyncio.retry import Retry
 from redis.backoff import ExponentialBackoff
 
@@ -20,6 +22,7 @@ DEFAULT_URL = "redis://localhost:6379"
 COMMAND_TIMEOUT = 15.0
 _CONNECT_TIMEOUT = 3.0
 _POOL_SIZE = 16
+_WARM_FOR = 0.05
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel", "memory")
 _MALFORMED = "The Redis URL is malformed. Check its port and options, and percent-encode any / ? # or @ in a password."
 
@@ -48,6 +51,27 @@ class Link(redis.asyncio.Redis):
         await self.connection_pool.disconnect()
         for sentinel in getattr(getattr(self.connection_pool, "sentinel_manager", None), "sentinels", ()):
             await sentinel.aclose()
+
+
+class _Pool(redis.asyncio.BlockingConnectionPool):
+    """Hands a connection that has only just answered straight out again. Checking it costs more than a command."""
+
+    _warm: Connection | None = None
+    _warm_until = 0.0
+
+    async def get_connection(self, *_: Any, **__: Any) -> Any:
+        warm, self._warm = self._warm, None
+        if warm and monotonic() < self._warm_until:
+            return warm
+        if warm:
+            await super().release(warm)
+        return await super().get_connection()
+
+    async def release(self, connection: Connection) -> None:
+        if self._warm is None and connection.is_connected:
+            self._warm, self._warm_until = connection, monotonic() + _WARM_FOR
+        else:
+            await super().release(connection)
 
 
 class _SentinelPool(redis.asyncio.SentinelConnectionPool, redis.asyncio.BlockingConnectionPool):
@@ -79,7 +103,7 @@ def _pool(url: str, retries: int) -> redis.asyncio.ConnectionPool:
             service, sentinel, more = _sentinel(redis.asyncio, url)
             pool = _SentinelPool(service, sentinel, **options, **more)  # type: ignore[no-untyped-call]
         else:
-            pool = redis.asyncio.BlockingConnectionPool.from_url(url, **options)
+            pool = _Pool.from_url(url, **options)
         pool.connection_class(**pool.connection_kwargs)
     except DefinitionError:
         raise
