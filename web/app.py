@@ -1,19 +1,14 @@
 """Put the routes, the dashboard and the door together."""
 
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 
-from runlane.web import events, fleet, people, probes, runs
+from runlane.web import dashboard, events, fleet, people, probes, runs
 from runlane.web.door import Door
 from runlane.web.errors import HANDLERS
 from runlane.web.gateway import Gateway
-
-_STATIC = Path(__file__).parent / "static"
 
 
 class _Api(FastAPI):
@@ -38,12 +33,6 @@ def create_app(gateway: Gateway) -> FastAPI:
     )
     app.state.gateway = gateway
     app.add_middleware(Door, gateway=gateway)
-    for module in (runs, events, people, fleet, probes):
+    for module in (runs, events, people, fleet, probes, dashboard):
         app.include_router(module.router)
-    app.mount("/static", StaticFiles(directory=_STATIC))
-    app.add_api_route("/", _dashboard, include_in_schema=False)
     return app
-
-
-async def _dashboard() -> FileResponse:
-    return FileResponse(_STATIC / "index.html")

@@ -16,11 +16,12 @@ _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 )
-_ALWAYS = [
+_PUBLIC = [
     (b"content-security-policy", _POLICY.encode()),
     (b"x-content-type-options", b"nosniff"),
     (b"referrer-policy", b"no-referrer"),
 ]
+_PRIVATE = [*_PUBLIC, (b"cache-control", b"no-store")]
 _METHODS = frozenset({"GET", "HEAD", "POST", "DELETE"})
 
 
@@ -35,8 +36,7 @@ class Door:
 
         async def answer(message: Message) -> None:
             if message["type"] == "http.response.start":
-                caching = (b"cache-control", b"no-cache" if is_open else b"no-store")
-                message["headers"] = [*message["headers"], *_ALWAYS, caching]
+                message["headers"] = [*message["headers"], *(_PUBLIC if is_open else _PRIVATE)]
                 self._count(scope, message["status"], monotonic() - began)
             await send(message)
 

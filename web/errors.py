@@ -68,8 +68,9 @@ async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
     return refusal(422, "; ".join(lines))
 
 
-async def _redis_is_away(_: Request, error: RedisError) -> JSONResponse:
-    return refusal(503, f"Redis is not answering as it should ({type(error).__name__}). Try again later.")
+async def _redis_is_away(request: Request, error: RedisError) -> JSONResponse:
+    request.app.state.gateway.log_outage(error)
+    return refusal(503, "Redis is not answering as it should. Try again later.")
 
 
 async def _crashed(_: Request, __: Exception) -> JSONResponse:

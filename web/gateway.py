@@ -6,14 +6,17 @@ import sys
 from collections import Counter
 from collections.abc import Mapping
 from hashlib import sha256
+from time import monotonic
 
 import structlog
 
 from runlane.producers import Client
 from runlane.schemas.job import Job
-from runlane.schemas.masking import keep_secret
+from runlane.schemas.masking import keep_secret, mask_credentials
 from runlane.web.metrics import Metrics
 from runlane.web.settings import ApiKey, GatewaySettings
+
+_OUTAGE_LOG_INTERVAL = 5.0
 
 
 class Gateway:
@@ -38,6 +41,7 @@ class Gateway:
                 structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer(),
             ],
         )
+        self._quiet_until = 0.0
         self._keys = {_fingerprint(key.secret): key for key in self.settings.keys}
         for key in self._keys.values():
             keep_secret(key.secret)
@@ -46,6 +50,12 @@ class Gateway:
     def link(self) -> str:
         """The dashboard. A generated key rides in the fragment, which browsers send to no server."""
         return f"{self.url}/#key={self.generated_key}" if self.generated_key else self.url
+
+    def log_outage(self, error: Exception) -> None:
+        """In an outage every request has the same thing to say."""
+        if monotonic() >= self._quiet_until:
+            self._quiet_until = monotonic() + _OUTAGE_LOG_INTERVAL
+            self.log.warning("redis.unavailable", error=mask_credentials(f"{type(error).__name__}: {error}"))
 
     def key_for(self, secret: str) -> ApiKey | None:
         return self._keys.get(_fingerprint(secret))

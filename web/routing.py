@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Callable, Coroutine
+from math import isinf
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -12,6 +13,9 @@ from starlette.datastructures import MutableHeaders
 
 from runlane.schemas.base import MAX_JOB_BYTES, MAX_NESTING, Written
 from runlane.web.errors import RESPONSES
+
+MAX_VALUES = 100_000
+_TOO_DEEP = f"The body is nested deeper than the limit of {MAX_NESTING} levels."
 
 
 class Body(Written):
@@ -30,11 +34,27 @@ class _JsonRequest(Request):
 
     async def json(self) -> Any:
         try:
-            return from_json(self._body, allow_inf_nan=False)
+            value = from_json(self._body, allow_inf_nan=False)
         except ValueError as error:
             if "recursion limit" in str(error):
-                raise HTTPException(422, f"The body is nested deeper than the limit of {MAX_NESTING} levels.") from None
+                raise HTTPException(422, _TOO_DEEP) from None
             raise HTTPException(400, f"The body is not JSON in UTF-8: {error}.") from None
+        _check_values(value)
+        return value
+
+
+def _check_values(body: Any) -> None:
+    """Validating millions of small values would stall every other request for seconds."""
+    unseen, count = [body], 0
+    while unseen:
+        value = unseen.pop()
+        if isinstance(value, dict | list):
+            count += len(value)
+            if count > MAX_VALUES:
+                raise HTTPException(413, f"The body is over the limit of {MAX_VALUES:,} JSON values.")
+            unseen += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, float) and isinf(value):
+            raise HTTPException(422, "The body has a number beyond the range of a 64-bit float.")
 
 
 def _check_size(size: int) -> None:

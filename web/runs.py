@@ -26,7 +26,7 @@ Until = Annotated[Literal["settled", "finished"], Query(description="`settled`: 
 class RunDetail(RunInfo):
     result: Result | None = None
     """Set once the run has ended."""
-    pending: list[InputRequest] = Field(default_factory=list)
+    pending: list[InputRequest] = Field(default=[])
     """What the run and its sub-agents are waiting for a person to decide."""
 
 
@@ -129,7 +129,7 @@ async def _wait(caller: Caller, request: Request, run: Run, seconds: float, unti
 
 async def _detail(caller: Caller, run: Run) -> RunDetail:
     """A key that cannot read is told how the run stands, and nothing that was said in it."""
-    detail = RunDetail.model_construct(**vars(await run.info()))
+    detail = RunDetail(**vars(await run.info()))
     if not caller.key.may("read"):
         detail.preview = ""
     elif detail.status in FINAL_STATUSES:

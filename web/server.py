@@ -36,6 +36,7 @@ async def serving(settings: GatewaySettings | None = None) -> AsyncIterator[Gate
     _allow_many_sockets()
     with _listen(settings.host, settings.port) as listener:
         async with Client(settings.redis) as client:
+            await client.fleet.ping()  # a wrong address or password stops it now; later outages it rides out
             gateway = Gateway(settings, client)
             gateway.url = _url(listener)
             config = uvicorn.Config(

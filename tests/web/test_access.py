@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from pydantic import ValidationError
 
@@ -146,8 +148,9 @@ async def test_only_the_dashboards_own_files_are_open(bare_api):
     page = await bare_api.get("/", None)
     assert page.status == 200
     assert "default-src 'none'" in page.headers["content-security-policy"]
-    assert (await bare_api.get("/static/main.js", None)).status == 200
-    assert (await bare_api.get("/static/..%2Fsettings.py", None)).status == 404
+    folder = re.search(r'src="(static/\w+)/main.js"', page.text)[1]
+    assert (await bare_api.get(f"/{folder}/main.js", None)).status == 200
+    assert (await bare_api.get(f"/{folder}/..%2Fsettings.py", None)).status == 404
     assert (await bare_api.get("/v1/runs")).headers["cache-control"] == "no-store"
 
 

@@ -82,6 +82,8 @@ async def test_a_run_is_submitted_streamed_edited_approved_and_finished(page, ba
     await expect(request).to_contain_text(str(2**60 + 1))
     await expect(request).to_contain_text(MARKUP)
     await button(request, "Edit").click()
+    await button(request, "Approve with changes").click()  # where a double click on Edit would land
+    await expect(page.get_by_text("Nothing was changed")).to_be_visible()
     await request.get_by_label("amount").fill("120")
     async with page.expect_response(re.compile(r"/v1/runs/\w+$")):
         pass  # a live update must not lose what was typed

@@ -115,6 +115,8 @@ async def test_a_bad_body_gets_its_cause_and_queues_nothing(bare_api):
 
     for body, status, cause in [
         (chunks(), 413, "8,388,608 bytes"),
+        (json.dumps(JOB | {"input": [0] * 100_000}), 413, "100,000 JSON values"),
+        ('{"agent": "agent", "input": "x", "context": {"a": 1e999}}', 422, "range"),
         (nested(70), 422, "limit of 64 levels"),
         (nested(100_000), 422, "limit of 64 levels"),
         ('{"agent": "agent",\n"input": }', 400, "line 2"),

@@ -57,6 +57,7 @@ async function request(address, options = {}) {
   }
   const skew = (Date.parse(response.headers.get("date")) - Date.now()) / 1000;
   clockSkew = Math.abs(skew) > 3 ? skew : 0;
+  if (response.status < 500) report(null);
   if (response.ok) return response;
   if (response.status === 401) connection.dispatchEvent(new Event("signedout"));
   const body = await response.json().catch(() => null);
@@ -97,11 +98,7 @@ export async function poll(signal, ms, look) {
   for (let first = true; !signal.aborted; first = false) {
     const seen = changeCount;
     try {
-      if (first || !document.hidden) {
-        const isOver = await look();
-        report(null);
-        if (isOver) return;
-      }
+      if ((first || !document.hidden) && (await look())) return;
     } catch (error) {
       if (!(error instanceof ApiError) || error.isLasting) throw error;
       report(error.message);
@@ -114,6 +111,7 @@ export async function poll(signal, ms, look) {
 export function follow(signal, runId, onEvent) {
   let after = 0;
   return poll(signal, RECONNECT_MS, async () => {
+    if (document.hidden) return false;
     const hidden = new AbortController();
     document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
     try {

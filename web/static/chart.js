@@ -64,7 +64,7 @@ export function chart({ title, headline, note, shape, series, format, buckets, p
 function roundedUp(value) {
   if (!value) return 0;
   const power = 10 ** Math.floor(Math.log10(value));
-  return [2, 4, 6, 8, 10].find((multiple) => multiple * power >= value) * power;
+  return (power === 1 ? [2, 4, 6, 8, 10] : [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10]).find((multiple) => multiple * power >= value) * power;
 }
 
 function bars(values, width, y) {

@@ -50,6 +50,7 @@ function reply(trace, step) {
     facts,
     step.failures.map((failure) => h("p.aside.toned.warn", icon("retry"), failure)),
     (step.text || isStreaming) && prose(step.text, { class: isStreaming && "streaming" }),
+    !step.reply && trace.result && h("p.muted", "No reply came."),
   );
 }
 
@@ -60,7 +61,7 @@ function call(trace, step, load) {
     symbolOf(step),
     anchored(step),
     [h("strong.mono", step.label), badge(state)],
-    [step.effect !== "read" && step.effect, result?.usage && `${count(tokens(result.usage))} tokens`],
+    [step.effect && step.effect !== "read" && `side effect: ${step.effect}`, result?.usage && `${count(tokens(result.usage))} tokens`],
     labelled("Arguments", code(step.arguments ?? {})),
     step.exchanges.map(exchange),
     child && subAgent(trace, child, load),

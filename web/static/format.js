@@ -15,8 +15,8 @@ export const shortId = (id) => (id.length > 12 ? id.slice(0, 8) : id);
 
 export const money = orDash((dollars) => {
   if (dollars && dollars < 0.0001) return "<$0.0001";
-  const maximumFractionDigits = dollars < 1 ? 4 : 2;
-  return dollars.toLocaleString("en", { style: "currency", currency: "USD", maximumFractionDigits });
+  const minimumFractionDigits = dollars && dollars < 0.1 ? 4 : 2;
+  return dollars.toLocaleString("en", { style: "currency", currency: "USD", minimumFractionDigits });
 });
 
 export const duration = orDash((value) => {

@@ -37,8 +37,8 @@ const ACTIONS = {
 let previous;
 
 addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return event.target.form?.requestSubmit();
   const isTyping = event.target.matches("input, textarea, select");
+  if (isTyping && event.key === "Enter" && (event.ctrlKey || event.metaKey)) return event.target.form.requestSubmit();
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
   if (previous === "g" && PLACES[event.key]) {
     location.hash = `#/${PLACES[event.key]}`;

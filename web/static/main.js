@@ -106,14 +106,17 @@ function navigate() {
   const params = Object.fromEntries(new URLSearchParams(query));
   Promise.resolve()
     .then(() => page({ id: decodeURIComponent(id), params, me: state.me, signal, show }))
-    .catch((error) => show(heading(section?.title ?? "Not found"), h(".card", empty("alert", "This cannot be shown", error.message))));
+    .catch((error) => {
+      show(heading(section?.title ?? "Not found"), h(".card", empty("alert", "This cannot be shown", error.message)));
+      if (!signal.aborted) visit.abort();
+    });
 }
 
 function missingPage() {
   throw new Error("The dashboard has no page at this address.");
 }
 
-const logo = () => h(".logo", h("img", { src: "static/icon.svg", alt: "" }), "runlane");
+const logo = () => h(".logo", h("img", { src: import.meta.resolve("./icon.svg"), alt: "" }), "runlane");
 
 function drawSidebar() {
   const { me, pending } = state;
@@ -136,7 +139,7 @@ function drawSidebar() {
       logo(),
       h("nav", { "aria-label": "Main" }, SECTIONS.filter(({ admits }) => admits(me)).map(link)),
       h(
-        "footer",
+        ".account",
         h(".who", h("strong", me.name), h("small", me.tenant ?? "All tenants")),
         tool("Switch theme", "theme", switchTheme),
         tool("Keyboard shortcuts", "keys", showShortcuts),

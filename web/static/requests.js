@@ -24,13 +24,14 @@ export function requestCards(me, redraw) {
     const switchTo = (next) => (event) => {
       const form = event.currentTarget.form;
       modes.set(id, next);
+      movedAt.set(id, performance.now());
       redraw();
       requestAnimationFrame(() => (form.querySelector("input, textarea") ?? form).focus());
     };
     const onsubmit = action(async (values) => {
-      // A card that has just slid under the pointer has not been read.
+      // The second half of a double click must not approve what has just slid under the pointer.
       if (!mode && verb !== "answer" && performance.now() - movedAt.get(id) < SETTLING_MS) {
-        throw new Error("The list has just changed. Check the request, then try again.");
+        throw new Error("This request has just moved. Check it, then try again.");
       }
       const body = mode === "edit" ? { arguments: edits(request.arguments, values) } : values;
       await post(path`requests/${id}/${verb}`, body);
@@ -96,5 +97,6 @@ function edits(given, values) {
     if (typed === plain(asText(value))) return [];
     return [[name, typeof value === "string" ? typed : jsonField(name, typed)]];
   });
-  return changed.length ? Object.fromEntries(changed) : null;
+  if (!changed.length) throw new Error("Nothing was changed. Go back to approve it as it is.");
+  return Object.fromEntries(changed);
 }

@@ -73,7 +73,7 @@ export function runPage({ id, me, signal, show }) {
 }
 
 function view(run, trace, me, cards, load) {
-  const steps = (kind) => count(trace.steps.filter((step) => step.kind === kind).length);
+  const calls = (kind) => `${count(trace.count(kind))}${trace.hasAllChildren ? "" : "+"}`;
   const { tokens, cost } = trace.usage;
   const crumbs = [h("a", { href: "#/runs" }, "Runs"), " / ", h("span.mono", run.id)];
   return [
@@ -83,8 +83,8 @@ function view(run, trace, me, cards, load) {
     cards(run.pending, run.id),
     figures([
       ["Duration", duration(run.started_at && (run.finished_at ?? now()) - run.started_at)],
-      ["Model calls", steps("model")],
-      ["Tool calls", steps("tool")],
+      ["Model calls", calls("model")],
+      ["Tool calls", calls("tool")],
       ["Tokens", count(tokens)],
       ["Cost", money(cost)],
     ]),

@@ -9,11 +9,14 @@ import { badge, empty, heading, runAddress, table, tabs, when } from "./widgets.
 const STATUSES = ["queued", "running", "waiting", "completed", "escalated", "failed", "cancelled"];
 const PERIODS = { "": "Any time", 900: "Last 15 minutes", 3600: "Last hour", 86400: "Last 24 hours", 604800: "Last 7 days" };
 const PREVIEW_CHARS = 60;
+const HOLD_MS = 2000;
 
 export function runsPage({ params, me, signal, show }) {
   const { status, agent, tenant, within, cursor } = params;
   const address = (changes) => withQuery("#/runs", { status, agent, tenant, within, ...changes });
   let agents = [];
+  let heldUntil = 0;
+  const hold = () => (heldUntil = performance.now() + HOLD_MS); // rows stay put while someone is picking one
   get("agents").then((found) => (agents = found.agents), () => {});
 
   const apply = (event) => {
@@ -49,10 +52,11 @@ export function runsPage({ params, me, signal, show }) {
       if (error.status !== 422) throw error;
       return { runs: [] }; // no agent or tenant can have such a name
     });
+    if (performance.now() < heldUntil) return;
     show(
       heading("Runs", cursor ? "Older runs." : "Newest first, live."),
       filters(),
-      h(".card", page.runs.length ? list(page.runs, me) : nothing),
+      h(".card", { onpointermove: hold, onkeydown: hold }, page.runs.length ? list(page.runs, me) : nothing),
       h(
         ".actions",
         cursor && h("a.button", { href: address() }, "Newest"),

@@ -34,6 +34,16 @@ export class Trace {
     };
   }
 
+  /** Steps of one kind, with those of the sub-agents that are loaded. */
+  count(kind) {
+    const own = this.steps.filter((step) => step.kind === kind).length;
+    return [...this.children.values()].reduce((sum, child) => sum + child.count(kind), own);
+  }
+
+  get hasAllChildren() {
+    return this.steps.every(({ child }) => !child || this.children.get(child)?.hasAllChildren);
+  }
+
   "run.started"(event) {
     this.started = event;
     this.#step(event, { kind: "queue", label: "Queued" }).spans.push({ kind: "idle", start: event.queued_at, end: event.at });
@@ -47,6 +57,7 @@ export class Trace {
   "run.retried"(event) {
     this.#endAll(this.events.at(-2).at);
     this.#usages = [];
+    this.#turn = null;
     this.#mark(event, "Retried", "The steps above were copied from the earlier run.").run = event.retry_of;
   }
 

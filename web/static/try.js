@@ -3,6 +3,9 @@ import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { action, card, empty, field, heading, jsonField, runAddress, toast } from "./widgets.js";
 
+/** So that the next try starts from the last. */
+let last = {};
+
 export function tryPage({ params, me, signal, show }) {
   return poll(signal, 3000, async () => {
     const { agents, samples } = await get("agents");
@@ -16,6 +19,7 @@ export function tryPage({ params, me, signal, show }) {
 
 function form(agents, params, me) {
   const onsubmit = action(async ({ agent, input, context, thread, tenant }) => {
+    last = { agent, context, thread, tenant };
     const { queues } = agents.find(({ name }) => name === agent);
     const run = await post("runs", {
       agent,
@@ -29,13 +33,14 @@ function form(agents, params, me) {
     if (me.may("read")) location.hash = runAddress(run.id);
     else toast(`Submitted as ${run.id}.`);
   });
-  const input = (name) => h("input", { name, value: params[name], autocomplete: "off" });
+  const start = params.thread ? params : last;
+  const input = (name) => h("input", { name, value: start[name], autocomplete: "off" });
   return h(
     "form.card.form",
     { id: "job", onsubmit },
-    field("Agent", h("select", { name: "agent" }, agents.map(({ name }) => h("option", { key: name }, name)))),
+    field("Agent", h("select", { name: "agent" }, agents.map(({ name }) => h("option", { key: name, selected: name === start.agent }, name)))),
     field("Message", h("textarea", { name: "input", rows: 5, required: true, placeholder: "What the user says" })),
-    field("Context", h("textarea.mono", { name: "context", rows: 2, spellcheck: "false", placeholder: "{}" }), "optional JSON; tools see it, the model never does"),
+    field("Context", h("textarea.mono", { name: "context", value: start.context, rows: 2, spellcheck: "false", placeholder: "{}" }), "optional JSON; tools see it, the model never does"),
     h(".halves", field("Thread", input("thread"), "optional"), !me.tenant && field("Tenant", input("tenant"), "optional")),
     h(".actions", h("button.primary", icon("play"), "Run"), h("span.muted", h("kbd", "Ctrl"), h("kbd", "Enter"))),
   );

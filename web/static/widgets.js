@@ -71,7 +71,7 @@ export function code(value) {
   if (typeof value === "string") return h("pre", { tabindex: value.length > 400 ? 0 : null }, clipped(value));
   const spread = JSON.stringify(value, null, 2);
   const line = spread.replace(/\n\s*/g, " ");
-  return code(line.length <= 160 ? line : spread);
+  return code(line.length <= 68 ? line : spread);
 }
 
 export function jsonField(label, text) {
