@@ -41,7 +41,8 @@ async def eval_command(
     only: Annotated[str, typer.Option(help="Run the scenarios whose names hold this.", show_default=False)] = "",
     compare: Annotated[Path | None, typer.Option(help="An earlier JSON report. A regression fails the eval.")] = None,
     output: Annotated[
-        list[Path] | None, typer.Option(help="Also write the report to a .json file, or as JUnit to an .xml file.")
+        list[Path] | None,
+        typer.Option(metavar="<path>", help="Also write the report to a .json file, or as JUnit to an .xml file."),
     ] = None,
     format: Annotated[Literal["table", "json", "junit"], typer.Option(help="What to print.")] = "table",
     as_json: AsJson = False,

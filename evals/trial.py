@@ -15,6 +15,7 @@ from runlane.schemas.errors import ConflictError, InvalidJobError
 from runlane.schemas.masking import mask_secrets
 from runlane.schemas.people import InputRequest
 from runlane.schemas.result import FINAL_STATUSES
+from runlane.worker.slot import CANCEL_GRACE
 
 _LOOK_EVERY = 2.0
 _MOST_MODEL_FAILURES = 6
@@ -42,9 +43,12 @@ class Trial:
             await self._converse()
         except (Abandoned, InvalidJobError) as error:
             failures.append(str(error))
+        except asyncio.CancelledError:  # or the worker would wait out a slow tool before it stopped
+            await self._cancel()
+            raise
         trajectory = await self._trajectory()
-        if self._turns and not trajectory.result:
-            await self._turns[-1].cancel()
+        if not trajectory.result:
+            await self._cancel()
         for call in trajectory.calls:
             call.validated = self._cast.validated(call.tool, call.arguments)
         if not failures:
@@ -125,6 +129,11 @@ class Trial:
         failures = [failure for failure in (await self._trajectory()).outage if failure.kind == "transient"]
         if len(failures) >= _MOST_MODEL_FAILURES:
             raise Abandoned(f"The model {failures[-1].model} is unavailable: {failures[-1].error}")
+
+    async def _cancel(self) -> None:
+        with suppress(TimeoutError):
+            if self._turns and await self._turns[-1].cancel():
+                await self._turns[-1].result(timeout=2 * CANCEL_GRACE)
 
     async def _trajectory(self) -> Trajectory:
         return await read_trajectory(self._client, self._turns)
