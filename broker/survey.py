@@ -75,6 +75,7 @@ def _describe(queue: _Queue, fleet: Sequence[WorkerInfo], redis_is_full: bool) -
     held = queue.ready - queue.ending if queue.paused else queue.held
 
     shape = queue.shape or ReplicaShape()
+    size = max((worker.slots * worker.processes for worker in workers), default=shape.slots)
     demand = busy + queue.ready - held + (0 if queue.paused else queue.due)
     if throttled > _BOTTLENECK * busy:
         demand = min(demand, slots)
@@ -92,7 +93,7 @@ def _describe(queue: _Queue, fleet: Sequence[WorkerInfo], redis_is_full: bool) -
         slots=slots,
         busy=busy,
         throttled=throttled,
-        workers_wanted=max(ceil(demand / shape.slots), int(needs_one)),
+        workers_wanted=max(ceil(demand / size), int(needs_one)),
     )
 
 

@@ -17,11 +17,12 @@ from arq.typing import WEEKDAYS
 from pydantic import ValidationError
 from redis import RedisError
 
+from runlane.broker.admission import Admission
 from runlane.broker.link import Link
 from runlane.broker.ticks import latest_tick, submit_tick
 from runlane.producers.client import SubmitOptions
 from runlane.schemas.base import digest, explain
-from runlane.schemas.errors import DefinitionError, OverloadedError
+from runlane.schemas.errors import DefinitionError, InvalidJobError, OverloadedError
 from runlane.schemas.job import Submission
 from runlane.schemas.messages import Image, Text
 from runlane.worker.agent import Runnable
@@ -76,8 +77,11 @@ class Schedule:
             raise DefinitionError(f"{self!r} makes an idempotency_key for each tick, so it takes none.")
         try:
             self.job = Submission.model_validate({"agent": agent, "input": input, **options})
+            Admission.submitted(self.job)  # what cannot be stored must fail now, and not at the first tick
         except ValidationError as error:
             raise DefinitionError(f"{self!r}: {explain(error)}") from None
+        except InvalidJobError as error:
+            raise DefinitionError(f"{self!r}: {error}") from None
         try:
             self._zone = ZoneInfo(timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):

@@ -64,12 +64,19 @@ class Supervisor:
         signal.signal(signal.SIGTERM, self._stop)
         signal.signal(signal.SIGINT, self._stop)
         with serve_probes(self._settings, lambda: {number: child.now() for number, child in self._children.items()}):
-            while not self._stopping or any(child.process for child in self._children.values()):
-                for number, child in self._children.items():
-                    self._tend(number, child)
-                wait([child.pipe for child in self._children.values() if child.pipe], VITALS_INTERVAL)
+            try:
+                while not self._stopping or any(child.process for child in self._children.values()):
+                    for number, child in self._children.items():
+                        self._tend(number, child)
+                    wait(self._pipes(), VITALS_INTERVAL)
+            finally:
+                for pipe in self._pipes():
+                    pipe.close()  # a child that is not listened to drains and exits
         if self._failure:
             raise self._failure
+
+    def _pipes(self) -> list[Connection]:
+        return [child.pipe for child in self._children.values() if child.pipe]
 
     def _stop(self, *_: Any) -> None:
         relayed, self._stopping = HURRY if self._stopping else signal.SIGTERM, True

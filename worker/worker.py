@@ -7,14 +7,10 @@ import socket
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from time import time
-from typing import Any
 
-import arq
-import orjson
-from redis import RedisError
+from redis import OutOfMemoryError, RedisError
 
-from runlane.broker import keys
-from runlane.broker.claims import Holder, leave, tidy
+from runlane.broker.claims import Holder, leave
 from runlane.broker.health import require_fit
 from runlane.broker.intake import poll_queue
 from runlane.broker.journal import Journal, Observer
@@ -22,11 +18,11 @@ from runlane.broker.link import connect
 from runlane.broker.steering import publish_retention
 from runlane.broker.survey import ReplicaShape, publish_shape
 from runlane.broker.writer import Writer
-from runlane.schemas.base import digest
 from runlane.schemas.events import Event
 from runlane.schemas.fleet import WorkerInfo
 from runlane.worker.app import App
 from runlane.worker.descriptors import claim_descriptors
+from runlane.worker.housekeeping import Housekeeper
 from runlane.worker.lease import Lease
 from runlane.worker.logs import Log
 from runlane.worker.probes import Vitals, serve_probes
@@ -38,11 +34,10 @@ from runlane.worker.telemetry import REPORT_INTERVAL, Telemetry
 
 _INTAKE_INTERVAL = 0.25
 _SWEEP_INTERVAL = 0.5
-_TIDY_SECONDS = set(range(0, 60, 3))
 _GOODBYE_TIMEOUT = 5.0
 
 
-class Worker(arq.Worker):
+class Worker(Housekeeper):
     """Runs are claimed from lanes under a lease. Only cron jobs take arq's stock path.
 
     Make it inside a running event loop, await `main()`, and call `stop()` to drain.
@@ -53,7 +48,7 @@ class Worker(arq.Worker):
         self.settings = settings or WorkerSettings()
         self.name = f"{socket.gethostname()[:24]}-{os.getpid()}-{secrets.token_hex(4)}"
         self.log = Log(self.settings.log_level, self.settings.log_format)
-        self.link = connect(self.settings.redis)
+        super().__init__(connect(self.settings.redis), self.settings.keep_runs)
         self.ready = asyncio.Event()
         """Set once runs are being claimed. `runtime`, `slots` and `lease` exist from then on."""
         self._overrides = overrides or Overrides()
@@ -63,17 +58,6 @@ class Worker(arq.Worker):
         self._holder = Holder(self.link, self.name, self.settings.queue, list(app.agents), self.settings.lease)
         self._telemetry = Telemetry(self._holder, self.settings)
         self.observers: list[Observer] = list(self._telemetry.observers)
-
-        cron_jobs = [arq.cron(self._tidy, name="tidy", second=_TIDY_SECONDS)]
-        super().__init__(
-            cron_jobs=cron_jobs,
-            queue_name=keys.CRON + digest(*(job.name for job in cron_jobs)),
-            redis_pool=arq.ArqRedis(self.link.connection_pool, job_serializer=orjson.dumps),
-            job_serializer=orjson.dumps,
-            job_deserializer=orjson.loads,
-            handle_signals=False,
-            health_check_interval=10,
-        )
 
     def stop(self) -> None:
         """Stop claiming and drain. A second call hands back at once whatever is still running."""
@@ -98,10 +82,8 @@ class Worker(arq.Worker):
             stack.push_async_callback(self.link.disconnect)
             stack.enter_context(serve_probes(settings, lambda: {0: self.vitals()}))
             await require_fit(self.link)
-            await publish_retention(self.link, settings.retention)
             self.runtime = await stack.enter_async_context(open_runtime(self.app, settings, self.log, self._overrides))
-            shape = ReplicaShape(slots=settings.concurrency * settings.processes, schedules=bool(self.app.schedules))
-            await publish_shape(self.link, settings.queue, shape)
+            await self._publish_settings()
             writer = Writer(self.link, self.name, settings.retention, self.log.redis_error)
             self.slots = Slots(self._holder, writer, self.runtime, self._observe)
             self.lease = Lease(self._holder, self.runtime, self._describe)
@@ -109,6 +91,13 @@ class Worker(arq.Worker):
             stack.callback(writer.close)
             stack.push_async_callback(self._say_goodbye)
             await self._serve()
+
+    async def _publish_settings(self) -> None:
+        settings = self.settings
+        shape = ReplicaShape(slots=settings.concurrency * settings.processes, schedules=bool(self.app.schedules))
+        with suppress(OutOfMemoryError):  # it takes a worker to make room in a full Redis
+            await publish_retention(self.link, settings.retention)
+            await publish_shape(self.link, settings.queue, shape)
 
     async def _serve(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -118,7 +107,7 @@ class Worker(arq.Worker):
                 self.lease.pulse(self._telemetry.tally.note_lag),
                 self._every(_INTAKE_INTERVAL, self._intake),
                 self._every(_SWEEP_INTERVAL, self._sweep),
-                self._every(self.poll_delay_s, self._poll_iteration),
+                self._every(self.poll_delay_s, self._keep_house),
                 self._every(REPORT_INTERVAL, self._report),
                 *(keep_schedule(one, self.link, self.settings.queue[0], self.log) for one in self.app.schedules),
             ]
@@ -176,14 +165,6 @@ class Worker(arq.Worker):
                 self.log.crash("duty.crashed", error, duty=duty.__name__)
             await asyncio.sleep(interval)
 
-    async def start_jobs(self, job_ids: list[bytes]) -> None:
-        try:
-            await super().start_jobs(job_ids)
-        except RedisError:
-            # arq would keep the slot that it took, and after ten such errors run no cron job again.
-            self._release_sem_dec_counter_on_complete()
-            raise
-
     async def _intake(self) -> bool:
         return any([await poll_queue(self.link, queue) for queue in self.settings.queue])
 
@@ -193,14 +174,11 @@ class Worker(arq.Worker):
         for worker in dead:
             self.log.warning("worker.dead", worker=worker)
         if self.slots.memory_is_tight:
-            await self._tidy({})  # a full Redis may refuse the cron job that would free it
+            await self._tidy()  # sooner than the cron job would
         return more
 
     async def _report(self) -> bool:
         return await self._telemetry.report({slot.claim.id for slot in self.slots.tasks})
-
-    async def _tidy(self, ctx: dict[Any, Any], *_: Any, **__: Any) -> None:
-        await tidy(self.link, self.settings.keep_runs)
 
     def _observe(self, journal: Journal, events: Sequence[Event]) -> None:
         for observer in self.observers:

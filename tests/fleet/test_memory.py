@@ -97,3 +97,17 @@ async def test_when_memory_is_short_runs_under_way_finish_and_new_ones_wait(clie
     assert [one.level for one in await client.fleet.doctor() if one.check == "memory"] == ["problem"]
     redis_server.redis.delete(*redis_server.redis.keys("ballast:*"))
     assert (await held.result(timeout=30)).status == "completed"
+
+
+async def test_a_worker_starts_on_a_redis_past_its_limit_and_makes_room(client, start, gate, redis_server):
+    redis = redis_server.redis
+    for number in range(1, 21):
+        redis.xadd("runlane:results", {"data": "x" * MB}, id=f"{number}-0")
+    redis.config_set("maxmemory", "16mb")
+    overview = await client.fleet.overview()
+    assert (overview.refusing, overview.queues[0].workers_wanted) == (True, 1)
+
+    gate.let_through()
+    await start(gate.agent)
+    await eventually(lambda: not redis.xlen("runlane:results"))
+    assert (await (await client.submit("agent", "Hello")).result(timeout=30)).status == "completed"

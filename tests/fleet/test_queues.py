@@ -77,6 +77,22 @@ async def test_work_spreads_over_idle_workers(client, start, gate, redis_server,
     assert min(loads) >= 5 and max(loads) <= 15, loads
 
 
+async def test_runs_in_flight_follow_the_slots_and_redis_work_per_run_stays_flat(client, start, gate, redis_server):
+    def commands():
+        return redis_server.redis.info("stats")["total_commands_processed"]
+
+    workers, per_run = [], []
+    for size in (1, 4, 8):
+        workers += [await start(gate.agent, concurrency=30) for _ in range(size - len(workers))]
+        before, count = commands(), 90 * size
+        await submit(client, count)
+        await eventually(lambda slots=30 * size: gate.inside == slots)
+        gate.let_through(count)
+        await eventually(lambda: not redis_server.redis.zcard("runlane:queue:default"))
+        per_run.append((commands() - before) / count)
+    assert max(per_run) < 1.2 * per_run[0], per_run
+
+
 async def test_a_flood_by_one_tenant_does_not_hold_up_another(client, start, gate):
     await submit(client, 10_000, input="flood", tenant="flooder")
     await start(gate.agent, concurrency=4)

@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runlane.schemas import DefinitionError
-from runlane.worker import App
-from runlane.worker.schedules import Schedule
+from runlane.worker import App, Schedule
 from tests.fleet.support import finish
 from tests.support.runs import eventually
 
@@ -131,6 +130,7 @@ def test_workers_that_start_at_different_times_agree_on_the_next_tick(when, day,
         ({"weekday": "someday"}, "Monday is 0"),
         ({"month": 2, "day": 30}, "never run"),
         ({"hour": 9, "timezone": "Paris"}, "not a time zone"),
+        ({"hour": 9, "context": {"at": object()}}, "cannot be written as JSON"),
         ({"hours": 9}, "hours"),
         ({"hour": 9, "idempotency_key": "k"}, "takes none"),
     ],

@@ -5,9 +5,8 @@ import orjson
 
 from runlane.producers import Client
 from runlane.schemas import Rate
-from runlane.worker import Agent, App, tool
+from runlane.worker import Agent, App, Schedule, tool
 from runlane.worker.models import ModelError
-from runlane.worker.schedules import Schedule
 from runlane.worker.testing import ScriptedModel, call
 from tests.fleet.support import finish, submit, until_queue
 from tests.support.runs import eventually, until_event
