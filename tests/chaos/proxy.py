@@ -20,7 +20,8 @@ class Proxy:
 
     def __init__(self, port):
         self.blocked = False
-        self._port = port
+        self.port = port
+        """Where new connections go."""
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._open = set()
         self._losses = []
@@ -28,9 +29,9 @@ class Proxy:
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
-    def lose_request(self, containing):
+    def lose_request(self, containing, then_block=False):
         """Drop the connection that next carries these bytes, before Redis sees them."""
-        return self._plan(Loss(containing, None))
+        return self._plan(Loss(containing, None, then_block))
 
     def lose_reply(self, to=b"", containing=b"", then_block=False):
         """Let Redis carry out the next such request, and drop the connection in place of its reply."""
@@ -79,7 +80,7 @@ class Proxy:
 
     def _relay(self, near):
         self._open.add(near)
-        with near, suppress(OSError), socket.create_connection(("127.0.0.1", self._port)) as far:
+        with near, suppress(OSError), socket.create_connection(("127.0.0.1", self.port)) as far:
             if not self.blocked:
                 self._pump_both_ways(near, far)
         self._open.discard(near)

@@ -1,7 +1,10 @@
 """A connection drops just before Redis sees a request, or just after it has carried one out."""
 
+import asyncio
+
 import pytest
 
+from runlane.broker import keys
 from runlane.producers import Client
 from tests.chaos.leftovers import leftovers
 from tests.chaos.scripts import call, script
@@ -92,6 +95,34 @@ async def test_the_replies_to_a_client_are_lost(rig, proxy, redis_server):
         assert all(one.is_set() for one in lost)
         assert [(info.id, info.status) for info in (await client.runs()).runs] == [(run.id, "cancelled")]
     assert not leftovers(redis_server.redis)
+
+
+async def test_a_cancelling_client_is_cut_off_for_longer_than_its_lease(rig, proxy, redis_server):
+    run = await submit(rig, "run")
+    async with Client(proxy.url) as client:
+        lost = proxy.lose_request(b"run.finished", then_block=True)
+        cancelling = asyncio.create_task(client.get_run(run.id).cancel())
+        await eventually(lost.is_set)
+        [holder] = (name for name in redis_server.redis.zrange(keys.LEASES, 0, -1) if name.startswith(b"client"))
+        redis_server.redis.zadd(keys.LEASES, {holder: 0})  # as if its ten seconds had passed
+        await rig.worker()
+        assert (await run.result(30)).status == "cancelled"
+        proxy.unblock()
+        assert await cancelling
+    assert published(redis_server) == [run.id]
+
+
+async def test_busy_tasks_do_not_starve_the_others_of_a_connection(rig):
+    run, order = await submit(rig, "run"), []
+
+    async def ask_often(number):
+        for _ in range(20):
+            await run.info()
+            order.append(number)
+
+    await asyncio.gather(*(run.info() for _ in range(50)))  # opens the connections
+    await asyncio.gather(*map(ask_often, range(50)))
+    assert len(set(order[:500])) == 50
 
 
 async def test_the_approving_client_goes_straight_after_its_write(rig, proxy):

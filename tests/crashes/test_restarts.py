@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from runlane.broker import keys
 from runlane.schemas import NotFoundError
 from tests.chaos.leftovers import leftovers
 from tests.chaos.rig import Rig
@@ -69,3 +70,16 @@ async def test_redis_comes_back_empty(tmp_path):
 
 async def seqs_of(run):
     return [event.seq async for event in run.events()]
+
+
+async def test_a_run_whose_journal_is_short_fails_rather_than_repeat_an_effect(rig, redis_server):
+    await rig.worker(lease=60)
+    run = await submit(rig, "run", call("pay", "bill"), call("wire", "rent"))
+    await run.wait(30)
+    [request] = await run.pending()
+    redis_server.redis.xdel(keys.EVENTS + run.id, *(f"{event.seq}-0" for event in (await run.history())[1:]))
+    await run.approve(request.id)
+
+    result = await run.result(30)
+    assert result.status == "failed" and "journal" in result.error
+    assert len(rig.ledger.deeds()) == 1

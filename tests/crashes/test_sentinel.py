@@ -8,9 +8,20 @@ from dataclasses import dataclass
 import pytest
 import redis
 
+from runlane.broker import keys
 from tests.chaos.rig import Rig
 from tests.chaos.scripts import call
-from tests.crashes.steps import PATIENT, completes, outcomes, published, submit, takeovers, until_asked, until_done
+from tests.crashes.steps import (
+    LEASE,
+    PATIENT,
+    completes,
+    outcomes,
+    published,
+    submit,
+    takeovers,
+    until_asked,
+    until_done,
+)
 from tests.support.processes import RedisServer, free_port, require, wait_until
 from tests.support.runs import eventually
 
@@ -23,6 +34,7 @@ OPTIONS = {"requirepass": PASSWORD, "masterauth": PASSWORD, "repl_diskless_sync_
 class Group:
     primary: RedisServer
     replica: RedisServer
+    sentinel: redis.Redis
     url: str
 
 
@@ -48,10 +60,8 @@ def group(tmp_path):
                 return [one for one in sentinel.sentinel_slaves("lane") if one["master-link-status"] == "ok"]
 
         wait_until(knows_the_replica)
-        hosts = f"127.0.0.1:{port}"
-        yield Group(
-            primary, replica, f"redis+sentinel://:{PASSWORD}@{hosts}/lane?sentinel_password={SENTINEL_PASSWORD}"
-        )
+        url = f"redis+sentinel://:{PASSWORD}@127.0.0.1:{port}/lane?sentinel_password={SENTINEL_PASSWORD}"
+        yield Group(primary, replica, sentinel, url)
 
 
 def follow(replica, primary):
@@ -86,6 +96,38 @@ async def test_a_failover_repeats_no_effect_and_once_tools_wait_for_a_new_replic
         assert sorted(deed.action for deed in rig.ledger.deeds()) == ["bill", "file", "order"]
         assert sorted(published(group.replica)) == sorted(run.id for run in runs.values())
         assert "-password" not in worker.log_path.read_text()
+
+
+async def test_a_primary_that_is_replaced_while_it_still_answers_is_left_at_once(group, tmp_path):
+    """Sentinel demotes it only some seconds later, and whatever it has accepted by then is lost."""
+    # Here Sentinel cannot demote it at all.
+    group.primary.redis.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-client")
+    async with Rig(tmp_path, group.url, lease=PATIENT) as rig:
+        await rig.worker()
+        await completes(await submit(rig, "before", call("pay", "bill")), "before")
+        group.sentinel.execute_command("SENTINEL", "FAILOVER", "lane")
+
+        async def lands_on_the_new_primary():
+            run = await submit(rig, "after", job={"idempotency_key": "after"})
+            return run.id in published(group.replica)
+
+        await eventually(lambda: group.sentinel.sentinel_master("lane")["port"] == group.replica.port)
+        await eventually(lands_on_the_new_primary)
+        assert group.primary.redis.role()[0] == b"master"
+
+
+async def test_an_address_that_moves_to_a_new_primary_is_followed(tmp_path):
+    """As on managed services, where open connections stay with the old one, which is now a replica."""
+    options = {"repl_diskless_sync_delay": 0}
+    with RedisServer(tmp_path / "old", **options) as old, RedisServer(tmp_path / "new", **options) as new:
+        async with Rig(tmp_path, new.url) as rig:
+            address = rig.proxy(old)
+            worker = await rig.worker(address.url, lease=LEASE)
+            address.port = new.port
+            await asyncio.to_thread(follow, old, new)
+
+            await completes(await submit(rig, "run", call("pay", "bill")), "run")
+            await eventually(lambda: new.redis.hexists(keys.WORKERS, worker.name))
 
 
 def offset(server):
