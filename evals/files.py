@@ -95,6 +95,7 @@ def _problem(source: Source, details: ErrorDetails) -> tuple[str, str]:
         "too_short": "This is empty.",
         "string_too_short": "This is empty.",
         "string_type": "This must be text. If it holds `: ` or begins with a bracket, put it in quotes.",
+        "union_tag_not_found": "This must be text, or a list of parts with a `type`. Put text with brackets in quotes.",
         "dict_type": "Expected `key: value` lines here.",
         "callable_type": "This takes a function, so it is only for scenarios written in Python.",
     }
