@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from time import monotonic, time
 from typing import Any
 
+from runlane.broker import keys
 from runlane.broker.claims import Claim
 from runlane.broker.link import Link
 from runlane.broker.reading import read_journal, read_thread
 from runlane.broker.scripts import milliseconds, present
 from runlane.broker.writer import Entry, Writer
 from runlane.schemas import feed
+from runlane.schemas.errors import NotFoundError
 from runlane.schemas.events import Event, RunFinished, RunResumed, RunRetried, RunStarted
 from runlane.schemas.job import Limits
 from runlane.schemas.messages import Usage
@@ -32,12 +35,22 @@ class LostRunError(Exception):
 
 async def recall(link: Link, claim: Claim) -> tuple[Memory, list[Event]]:
     """Read what the claimed run starts from: its thread, and its events so far."""
-    events = await read_journal(link, claim.id, claim.tenant) if claim.seq else []
+    events = await _events_so_far(link, claim) if claim.seq else []
     if not claim.thread_key:
         return Memory(doubts=dict(claim.doubts)), events
     retries = [event.retry_of for event in events if isinstance(event, RunRetried)]
     _, entries = await read_thread(link, claim.thread_key, whole=bool(retries))
     return Memory.of(entries, retries[-1] if retries else None), events
+
+
+async def _events_so_far(link: Link, claim: Claim) -> list[Event]:
+    """To go on from a short journal, as an old primary would give, could repeat a side effect."""
+    with suppress(NotFoundError):
+        if len(events := await read_journal(link, claim.id, claim.tenant)) == claim.seq:
+            return events
+    if await link.call("HGET", keys.RUN + claim.id, "owner") != claim.owner.encode():
+        raise LostRunError("it changed hands before its journal was read")
+    raise NotFoundError("Part of its journal is missing from Redis.")
 
 
 class Journal:

@@ -2,17 +2,16 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from time import monotonic
 from types import ModuleType
 from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import redis
 import redis.asyncio
-from redis.asyncio.connection import AbstractConnection as Connection
 from redis.asyncio.retry import Retry
 from redis.backoff import ExponentialBackoff
 
+from runlane.broker.pools import BlockingSentinelPool, Pool, SentinelPool
 from runlane.schemas.errors import DefinitionError
 from runlane.schemas.masking import keep_secret
 
@@ -22,7 +21,6 @@ DEFAULT_URL = "redis://localhost:6379"
 COMMAND_TIMEOUT = 15.0
 _CONNECT_TIMEOUT = 3.0
 _POOL_SIZE = 16
-_WARM_FOR = 0.05
 _SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel", "memory")
 _MALFORMED = "The Redis URL is malformed. Check its port and options, and percent-encode any / ? # or @ in a password."
 
@@ -53,31 +51,6 @@ class Link(redis.asyncio.Redis):
             await sentinel.aclose()
 
 
-class _Pool(redis.asyncio.BlockingConnectionPool):
-    """Hands a connection that has only just answered straight out again. Checking it costs more than a command."""
-
-    _warm: Connection | None = None
-    _warm_until = 0.0
-
-    async def get_connection(self, *_: Any, **__: Any) -> Any:
-        warm, self._warm = self._warm, None
-        if warm and monotonic() < self._warm_until:
-            return warm
-        if warm:
-            await super().release(warm)
-        return await super().get_connection()
-
-    async def release(self, connection: Connection) -> None:
-        if self._warm is None and connection.is_connected:
-            self._warm, self._warm_until = connection, monotonic() + _WARM_FOR
-        else:
-            await super().release(connection)
-
-
-class _SentinelPool(redis.asyncio.SentinelConnectionPool, redis.asyncio.BlockingConnectionPool):
-    pass
-
-
 def connect(url: str, *, retries: int = 0) -> Link:
     """Nothing is dialled until the first command."""
     pool = _embedded("FakeAsyncRedis", url).connection_pool if scheme_of(url) == "memory" else _pool(url, retries)
@@ -90,20 +63,19 @@ def connect(url: str, *, retries: int = 0) -> Link:
 def _pool(url: str, retries: int) -> redis.asyncio.ConnectionPool:
     options: dict[str, Any] = {
         "max_connections": _POOL_SIZE,
-        "timeout": None,
         "socket_connect_timeout": _CONNECT_TIMEOUT,
+        "retry": Retry(ExponentialBackoff(1, 0.05), retries),
+        "retry_on_error": list(Unreachable),  # even with no retries, this hangs up on a primary that became a replica
     }
-    if retries:
-        options |= {"retry": Retry(ExponentialBackoff(1, 0.05), retries), "retry_on_error": list(Unreachable)}
     pool: redis.asyncio.ConnectionPool
     try:
         if not url.startswith("unix") and "@" in url.partition("://")[2].removeprefix(urlsplit(url).netloc):
             raise ValueError
         if uses_sentinel(url):
             service, sentinel, more = _sentinel(redis.asyncio, url)
-            pool = _SentinelPool(service, sentinel, **options, **more)  # type: ignore[no-untyped-call]
+            pool = SentinelPool(service, sentinel, **options, **more)  # type: ignore[no-untyped-call]
         else:
-            pool = _Pool.from_url(url, **options)
+            pool = Pool.from_url(url, **options)
         pool.connection_class(**pool.connection_kwargs)
     except DefinitionError:
         raise
@@ -119,9 +91,11 @@ def connect_blocking(url: str, timeout: float) -> redis.Redis:
         client = _embedded("FakeRedis", url)
     elif uses_sentinel(url):
         service, sentinel, more = _sentinel(redis, url)
-        client = sentinel.master_for(service, socket_timeout=timeout, **more)
+        client = sentinel.master_for(
+            service, connection_pool_class=BlockingSentinelPool, socket_timeout=timeout, **more
+        )
     else:
-        client = redis.Redis.from_url(url, socket_timeout=timeout)
+        client = redis.Redis.from_url(url, socket_timeout=timeout, retry_on_error=[redis.ReadOnlyError])
     return client
 
 

@@ -4,11 +4,13 @@ import asyncio
 import secrets
 from contextlib import suppress
 
+from redis import RedisError
+
 from runlane.broker import keys, mail
 from runlane.broker.admission import Admission, admit
 from runlane.broker.claims import Claim, leave, new_owner
 from runlane.broker.closing import close
-from runlane.broker.journal import Journal, recall
+from runlane.broker.journal import Journal, LostRunError, recall
 from runlane.broker.link import COMMAND_TIMEOUT, Link
 from runlane.broker.reading import describe, no_such_run, read_journal
 from runlane.broker.scripts import Script, milliseconds
@@ -72,7 +74,8 @@ async def cancel(link: Link, run_id: str, tenant: str | None, reason: str | None
     if outcome == b"missing":
         raise no_such_run(run_id)
     if outcome == b"yours":
-        await _end_here(link, holder, Claim.of(owner, rows[0]))
+        with suppress(LostRunError, RedisError, TimeoutError):  # the verdict stands, and a worker will carry it out
+            await _end_here(link, holder, Claim.of(owner, rows[0]))
     return bool(outcome != b"ended")
 
 
