@@ -7,6 +7,7 @@ import signal
 import time
 from dataclasses import replace
 
+from runlane.schemas import Limits
 from runlane.worker import Agent, App, Flow, StepError, ToolContext, ToolError, ask_user, tool, workflow
 from runlane.worker.models import OpenAIChat
 from tests.chaos.scripts import answer_to
@@ -88,7 +89,7 @@ def make_app(ledger, model_url):
     tools = make_tools(ledger)
     by_name = {one.name: one for one in tools}
     helper = Agent("helper", model=model, tools=[*tools, ask_user])
-    clerk = Agent("clerk", model=model, tools=[*tools, ask_user, helper.as_tool()])
+    clerk = Agent("clerk", model=model, tools=[*tools, ask_user, helper.as_tool()], limits=Limits(time=3600))
 
     async def step(flow, tool, arguments):
         try:

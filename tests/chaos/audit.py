@@ -19,11 +19,11 @@ class Audit:
     """`findings` has a list for each kind of breach, and all must be empty."""
 
     def __init__(self, redis, rig, expectations, fleet):
-        self.findings = defaultdict(list)
         self.takeovers = 0
         self.caught_in_flight = 0
         """Repeats by a worker that was frozen between making sure of its run and making the call."""
         self._redis = redis
+        self._broken_journals = []
         self._model = rig.model
         self._expectations = expectations
         self._excuses = Counter(fleet.freezes)
@@ -45,7 +45,7 @@ class Audit:
             "rejected histories": self._model.rejected,
             "recorded tool results repeated": list(self._repeated_reads()),
             "effects at odds with the ledger": list(self._misreported_effects()),
-            "broken journals": self.findings["broken journals"],
+            "broken journals": self._broken_journals,
             "wrong endings": [*self._wrong_endings(), *expectations.complaints],
             "left held or queued": leftovers(redis),
             "worker errors": [*fleet.problems, *_logged_errors(fleet.workers)],
@@ -65,7 +65,7 @@ class Audit:
         }
         if self.results[run_id].status == "completed" and events[0].job.stream and calls:
             checks["streamed other text than its answer"] = streamed_text(events) == self.results[run_id].output
-        self.findings["broken journals"] += [f"{run_id} {fault}" for fault, holds in checks.items() if not holds]
+        self._broken_journals += [f"{run_id} {fault}" for fault, holds in checks.items() if not holds]
         self.takeovers += sum(event.type == "run.resumed" and event.takeover for event in own)
         return [event for event in events if event.type in _KEPT]
 

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from runlane.broker import writer
+from runlane.broker import keys, writer
 from runlane.broker.journal import Journal
 
 
@@ -11,11 +11,11 @@ def remove_owner_check():
     """Have commit.lua accept a run's events from any worker, and add them at the journal's end.
 
     It turns a stale worker away three times over: by the owner token, by the `seq` that it expects, and by the
-    stream id that this `seq` makes. Any one of them stops nearly every stale write, so all three go.
+    stream id that this `seq` makes. The last two alone stop it once its successor has written, so all three go.
     """
     source, fences = re.subn(
         r"(?:  if [^\n]*entry\.(?:owner|seq) then return 'lost' end\n)+",
-        "  entry.seq = tonumber(call('HGET', KEY.run .. entry.id, 'seq') or 0)\n",
+        f"  entry.seq = tonumber(call('HGET', '{keys.RUN}' .. entry.id, 'seq') or 0)\n",
         writer._COMMIT._source,
     )
     assert fences == 1, "commit.lua has changed, and this must follow it"

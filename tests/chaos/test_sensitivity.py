@@ -7,9 +7,10 @@ from tests.chaos.trial import run_trial
 
 
 @pytest.mark.parametrize(("without", "fault"), [("owner-check", "sigstop"), ("tool-commit", "sigkill_in_effect")])
-async def test_effects_are_repeated_without_a_safeguard(tmp_path, without, fault):
+async def test_effects_go_wrong_without_a_safeguard(tmp_path, without, fault):
     report = await run_trial(tmp_path, runs=200, seed=1, without=without, faults=[fault] * 2, patience=6)
-    assert report.findings["once effects repeated"], str(report)
+    # If the victim's run was being cancelled, its effect is not repeated, and goes unreported instead.
+    assert report.findings["once effects repeated"] or report.findings["effects at odds with the ledger"], str(report)
     assert not report.passed
 
 

@@ -27,6 +27,13 @@ async def until_asked(rig, name, step):
     await eventually(lambda: step in rig.model.steps(name))
 
 
+async def until_requeued(run):
+    async def is_queued():
+        return (await run.info()).status == "queued"
+
+    await eventually(is_queued)
+
+
 async def completes(run, name):
     result = await run.result(timeout=30)
     assert (result.status, result.output) == ("completed", answer_to(name)), result

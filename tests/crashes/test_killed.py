@@ -5,7 +5,16 @@ from runlane.worker import lease as lease_module
 from runlane.worker import worker as worker_module
 from tests.chaos.leftovers import leftovers
 from tests.chaos.scripts import call, script
-from tests.crashes.steps import completes, outcomes, published, submit, takeovers, until_asked, until_done
+from tests.crashes.steps import (
+    completes,
+    outcomes,
+    published,
+    submit,
+    takeovers,
+    until_asked,
+    until_done,
+    until_requeued,
+)
 from tests.support.runs import events_of, eventually, until_event
 
 
@@ -79,29 +88,23 @@ async def test_each_effect_after_a_kill_in_mid_call(rig):
     assert outcomes(await completes(released, "released")) == [("refund", "ok")]
 
 
-async def test_a_run_with_a_long_limit_resumes_ahead_of_a_backlog(rig):
+async def test_a_run_with_an_hours_limit_resumes_ahead_of_a_backlog(rig):
     doomed = await rig.process(concurrency=1)
-    run = await submit(rig, "first", call("look", "first", until="after"), job={"limits": {"time": 3600}})
+    run = await submit(rig, "first", call("look", "first", until="after"))
     await until_event(run, "tool.started")
-    blocker = await submit(rig, "blocker", hold=1)
     backlog = [await submit(rig, f"later-{n}", job={"tenant": f"tenant-{n % 3}"}, hold=1) for n in range(30)]
 
+    await rig.worker(concurrency=1)
+    [in_the_slot] = await eventually(lambda: rig.model.asked.keys() - {"first"})
     doomed.kill()
     rig.ledger.raise_flag("after")
-    await rig.worker(concurrency=1)
-    await eventually(lambda: status_is(run, "queued"))
-    started = [name for name in rig.model.asked if name != "first"]
-    assert len(started) == 1
-    rig.model.relent(started[0])
+    await until_requeued(run)
+    rig.model.relent(in_the_slot)
 
     await completes(run, "first")
-    resumed = (await events_of(run, "run.resumed"))[0]
-    starts = [event.at for other in (blocker, *backlog) for event in await events_of(other, "run.started")]
+    [resumed] = await events_of(run, "run.resumed")
+    starts = [event.at for other in backlog for event in await events_of(other, "run.started")]
     assert sum(at < resumed.at for at in starts) == 1
-
-
-async def status_is(run, status):
-    return (await run.info()).status == status
 
 
 def test_the_default_settings_add_up_to_a_takeover_within_fifteen_seconds():

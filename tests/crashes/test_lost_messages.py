@@ -8,7 +8,7 @@ from runlane.broker import keys
 from runlane.producers import Client
 from tests.chaos.leftovers import leftovers
 from tests.chaos.scripts import call, script
-from tests.crashes.steps import PATIENT, completes, outcomes, published, submit, takeovers
+from tests.crashes.steps import PATIENT, completes, outcomes, published, submit, takeovers, until_requeued
 from tests.support.runs import events_of, eventually
 
 
@@ -72,11 +72,7 @@ async def test_a_key_that_a_dead_worker_took_and_never_used_blocks_nobody(rig, p
     await eventually(lost.is_set)
     doomed.kill()
     await rig.worker(queue="another")
-
-    async def is_queued():
-        return (await first.info()).status == "queued"
-
-    await eventually(is_queued)
+    await until_requeued(first)
     second = await submit(rig, "second", call("refund", "order"), job={"queue": "another"})
     assert outcomes(await completes(second, "second")) == [("refund", "ok")]
     await rig.worker()

@@ -14,6 +14,7 @@ from tests.crashes.steps import (
     thaw,
     until_asked,
     until_done,
+    until_requeued,
 )
 from tests.support.runs import eventually, until_event
 
@@ -82,11 +83,7 @@ async def test_a_stale_worker_is_refused_though_nobody_has_written_since(rig, re
     freeze(sleeper)
     rig.model.relent("run")
     await rig.worker(queue="another")
-
-    async def is_queued():
-        return (await run.info()).status == "queued"
-
-    await eventually(is_queued)
+    await until_requeued(run)
     thaw(sleeper)
     assert outcomes(await completes(run, "run")) == [("pay", "ok")]
     assert len(sleeper.log("run.lost")) == 1
