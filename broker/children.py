@@ -1,5 +1,6 @@
 """Start sub-agents, and keep a family of runs within one budget."""
 
+import secrets
 from typing import Literal
 
 import orjson
@@ -7,7 +8,6 @@ import orjson
 from runlane.broker.admission import Admission
 from runlane.broker.journal import Journal
 from runlane.broker.scripts import Script, present
-from runlane.schemas.base import digest
 from runlane.schemas.calls import Call
 from runlane.schemas.events import ToolStarted
 from runlane.schemas.job import Job
@@ -18,7 +18,7 @@ _BUDGET_LEFT = Script("budget_left")
 def spawn(journal: Journal, call: Call, job: Job) -> None:
     """The child is admitted in the commit that records its start, so a crash cannot start it twice."""
     claim, state = journal.claim, journal.state
-    child = digest("child", claim.id, call.key)
+    child = secrets.token_hex(16)  # a parent's id can be used again, while its old children are still kept
     admission = Admission.of(
         job,
         child,

@@ -13,7 +13,7 @@ from runlane.schemas.thread import ThreadEntry
 _WITH_PARENT = {"status": "cancelled", "error": "Its parent run ended."}
 
 
-async def close(journal: Journal, ending: Ending) -> RunFinished | None:
+async def close(journal: Journal, ending: Ending, handover: str | None = None) -> RunFinished | None:
     """Give every open call a result, then publish the run's. None if sub-agents must end first."""
     state, claim, job = journal.state, journal.claim, journal.claim.job
     open_calls = state.open_calls()
@@ -23,7 +23,7 @@ async def close(journal: Journal, ending: Ending) -> RunFinished | None:
 
     for call in open_calls:
         record_result(journal, call, call.result("skipped", f"The run was {ending.status} before this call ended."))
-    ending = ending.given(state.effects)
+    ending = ending.given(state.effects, handover)
     last = RunFinished(
         run_id=claim.id,
         agent=claim.agent,
@@ -55,7 +55,7 @@ def _thread_entry(journal: Journal, ending: Ending) -> ThreadEntry:
     state, conversation = journal.state, journal.state.conversation
     return ThreadEntry(
         run_id=journal.claim.id,
-        agent=state.agent or journal.claim.agent,
+        agent=state.agent,
         status=ending.status,
         at=time(),
         messages=conversation.added,

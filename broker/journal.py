@@ -38,9 +38,12 @@ async def recall(link: Link, claim: Claim) -> tuple[Memory, list[Event]]:
     events = await _events_so_far(link, claim) if claim.seq else []
     if not claim.thread_key:
         return Memory(doubts=dict(claim.doubts)), events
-    retries = [event.retry_of for event in events if isinstance(event, RunRetried)]
+    retries = [event for event in events if isinstance(event, RunRetried)]
     _, entries = await read_thread(link, claim.thread_key, whole=bool(retries))
-    return Memory.of(entries, retries[-1] if retries else None), events
+    memory = Memory.of(entries, [retry.retry_of for retry in retries])
+    if memory.moved_on:  # a copied summary would stand in for messages that it never saw
+        events = [event for event in events if event.type != "context.compacted" or event.seq > retries[-1].seq]
+    return memory, events
 
 
 async def _events_so_far(link: Link, claim: Claim) -> list[Event]:

@@ -44,6 +44,8 @@ def _child_result(call: Call, child: Result, limit: int | None) -> ToolFinished:
         result = call.result("ok", clip(content, limit or len(content)))
         result.plain = isinstance(child.output, str) or None
     else:
-        result = call.result("error", f"{child.agent} ended {child.status}. {child.error or child.message}")
+        acts = [f"{effect.tool} ({effect.outcome})" for effect in child.effects if effect.outcome in ("ok", "unknown")]
+        done = f" It had already called: {clip(', '.join(acts), 2000)}." if acts else ""
+        result = call.result("error", f"{child.agent} ended {child.status}. {child.error or child.message}{done}")
     result.usage, result.effects = child.usage, child.effects or None
     return result

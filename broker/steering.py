@@ -122,7 +122,8 @@ async def retry(link: Link, run_id: str, tenant: str | None) -> str:
 
     new_id = digest("retry", run_id, info.created_at)
     prefix = [event.encode().decode() for event in retry_prefix(events, new_id)]
-    [outcome] = await admit(link, [Admission.of(events[0].job, new_id, info.queue, retry_of=run_id, prefix=prefix)])
+    job = events[0].job.model_copy(update={"on_busy": None})  # an old message must not interrupt a newer one
+    [outcome] = await admit(link, [Admission.of(job, new_id, info.queue, retry_of=run_id, prefix=prefix)])
     if isinstance(outcome, Exception):
         raise outcome
     return outcome

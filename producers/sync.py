@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
@@ -14,6 +14,7 @@ from runlane.producers.fleet import Fleet
 from runlane.producers.run import Run
 from runlane.producers.streams import Delivery
 from runlane.schemas.errors import RunlaneError
+from runlane.schemas.job import Job
 from runlane.schemas.people import InputRequest
 from runlane.schemas.result import Result
 
@@ -213,8 +214,12 @@ class SyncClient(_Facade):
     def get_run(self, run_id: str, *, tenant: str | None = None) -> SyncRun:
         return SyncRun(self, run_id, tenant)
 
+    @wraps(Client.submit_many, assigned=("__doc__",))
+    def submit_many(self, jobs: Iterable[Job | Mapping[str, Any]]) -> list[SyncRun]:
+        # Read here, since a generator may use a database cursor that belongs to this thread.
+        return _giving(list[SyncRun], _blocking(Client.submit_many))(self, list(jobs))
+
     submit = _giving(SyncRun, _blocking(Client.submit))
-    submit_many = _giving(list[SyncRun], _blocking(Client.submit_many))
     find_run = _giving(SyncRun, _blocking(Client.find_run))
     runs = _blocking(Client.runs)
     retry_many = _giving(list[SyncRun], _blocking(Client.retry_many))

@@ -16,8 +16,6 @@ class Call:
     arguments: dict[str, Any] | str
     """The model's, or those that a person approved."""
     provider_id: str = ""
-    asked: dict[str, Any] | None = None
-    """A workflow's own arguments, before any person's edit."""
     request: InputRequested | None = None
     requests: int = 0
     decision: InputReceived | None = None

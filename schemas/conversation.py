@@ -17,27 +17,27 @@ _SHOWN_STATE_CHARS = 4000
 
 
 class Conversation:
-    __slots__ = ("_task", "added", "compacted", "edited", "measured", "messages", "prompt_tokens", "setup")
+    __slots__ = ("added", "compacted", "edited", "measured", "messages", "prompt_tokens", "setup", "task")
 
     def __init__(self, memory: Memory) -> None:
         self.messages = memory.messages
         self.added: list[Message] = []
         """This run's messages, untouched by compaction."""
-        self.compacted = False
+        self.compacted = memory.compacted
         self.edited = memory.edited
         self.setup = memory.setup
         self.prompt_tokens = 0
         """The provider's count for the first `measured` messages."""
         self.measured = 0
-        self._task: UserMessage | None = None
+        self.task: UserMessage | None = None
 
     def add(self, message: Message) -> None:
         self.messages.append(message)
         self.added.append(message)
 
     def add_task(self, content: Content) -> None:
-        self._task = UserMessage(content)
-        self.add(self._task)
+        self.task = UserMessage(content)
+        self.add(self.task)
 
     def add_results(self, calls: Sequence[Call], limit: int | None, note: str) -> None:
         """Add a whole turn's results in the model's order, with `note` after the last."""
@@ -64,7 +64,7 @@ class Conversation:
             kept = without_results(old)
         else:
             kept = [UserMessage(f"[Summary of the conversation so far]\n{event.summary}")]
-            kept += [message for message in old if message is self._task]
+            kept += [message for message in old if message is self.task]
         self.messages = kept + intact
         if store:
             self.messages.append(UserMessage(show_state(store).strip()))

@@ -25,15 +25,15 @@ class Ending:
     message: str | None = None
     """Words for the end user, where the usual ones for this status will not do."""
 
-    def given(self, effects: list[Effect]) -> "Ending":
+    def given(self, effects: list[Effect], handover: str | None = None) -> "Ending":
         """However a run was going to end, an unknown outcome means that a person must look."""
         unknown = [effect.tool for effect in effects if effect.outcome == "unknown"]
         if not unknown:
-            return self
+            return replace(self, message=handover or self.message) if self.status == "escalated" else self
         error = f"The outcome of {', '.join(dict.fromkeys(unknown))} is unknown: check whether it took effect."
         if self.status != "completed" and self.reason != "unknown_outcome":
             error += f" The run was otherwise {self.status}: {self.error or 'no cause given'}"
-        return replace(self, status="escalated", reason="unknown_outcome", error=error, output=None, message=None)
+        return replace(self, status="escalated", reason="unknown_outcome", error=error, output=None, message=handover)
 
 
 def failed(error: str) -> Ending:

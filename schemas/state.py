@@ -8,7 +8,7 @@ from runlane.schemas.calls import Call
 from runlane.schemas.conversation import Conversation, show_state
 from runlane.schemas.job import Limits
 from runlane.schemas.messages import AssistantMessage, Usage, UserMessage
-from runlane.schemas.result import Effect
+from runlane.schemas.result import Effect, Outcome
 from runlane.schemas.thread import Memory
 
 _REPEAT_WARNING = (
@@ -32,6 +32,8 @@ class RunState:
         """The turn in progress, or all of a workflow's steps."""
         self.effects: list[Effect] = []
         self.retry_of: str | None = None
+        self._newer = (memory.state, dict(memory.doubts)) if memory.moved_on else None
+        """The thread's state and doubts, where a retry's copied events would turn them back."""
         self._unanswered = 0
         self._store_changed = False
         self._last_at = 0.0
@@ -69,6 +71,10 @@ class RunState:
 
     def _run_retried(self, event: events.RunRetried) -> None:
         self.retry_of = event.retry_of
+        if self._newer:
+            store, doubts = self._newer
+            self._store_changed |= store != self.store
+            self.store, self.doubts = store, dict(doubts)
         self._start_afresh()
 
     def _run_throttled(self, event: events.RunThrottled) -> None:
@@ -108,7 +114,7 @@ class RunState:
         self.conversation.add(UserMessage(event.message))
 
     def _step_requested(self, event: events.StepRequested) -> None:
-        self.calls[event.call] = Call(event.call, event.tool, event.arguments, asked=event.arguments)
+        self.calls[event.call] = Call(event.call, event.tool, event.arguments)
         self.steps_used += 1
 
     def _input_requested(self, event: events.InputRequested) -> None:
@@ -155,15 +161,18 @@ class RunState:
 
     def _note_effect(self, effect: Effect) -> None:
         self.effects.append(effect)
-        if not (effect.fingerprint and effect.idempotency_key):
-            return
-        if effect.outcome == "unknown":
+        if effect.outcome == "unknown" and effect.fingerprint and effect.idempotency_key:
             self.doubts[effect.fingerprint] = effect.idempotency_key
-        elif effect.outcome != "error" and self.doubts.pop(effect.fingerprint, "") and effect.effect != "once":
-            # Both calls had one idempotency key, so the action has now happened, and only once.
-            for index, earlier in enumerate(self.effects):
-                if earlier.outcome == "unknown" and earlier.idempotency_key == effect.idempotency_key:
-                    self.effects[index] = earlier.model_copy(update={"outcome": "ok"})
+        elif self.doubts and (earlier := _what_it_proves(effect)):
+            self.doubts.pop(effect.fingerprint or "", None)
+            self._settle(effect, earlier)
+
+    def _settle(self, later: Effect, outcome: Outcome) -> None:
+        """Say how the attempts at the same action ended, which were in doubt until now."""
+        action = (later.tool, later.key or later.idempotency_key)
+        for index, earlier in enumerate(self.effects):
+            if earlier.outcome == "unknown" and (earlier.tool, earlier.key or earlier.idempotency_key) == action:
+                self.effects[index] = earlier.model_copy(update={"outcome": outcome})
 
     def _end_turn(self) -> None:
         calls = list(self.calls.values())
@@ -179,6 +188,15 @@ class RunState:
         if self.repeats and self.repeats + 1 == self.limits.repeats:
             note += _REPEAT_WARNING
         self.conversation.add_results(calls, self.limits.turn_chars, note)
+
+
+def _what_it_proves(effect: Effect) -> Outcome | None:
+    """How earlier attempts at the same action must have ended, given how this one did."""
+    if effect.outcome == "duplicate" or (effect.outcome == "ok" and effect.effect == "idempotent"):
+        return "ok"  # the action has happened, and only once
+    if effect.outcome == "ok" and effect.key is not None:
+        return "error"  # a `once` key is free again only when an operator says that nothing happened
+    return None
 
 
 _FOLDS: dict[str, Callable[[RunState, Any], None]] = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any
 
 from runlane.schemas.base import FORMAT, Stored
@@ -14,14 +15,14 @@ class ThreadEntry(Stored):
 
     v: int = FORMAT
     run_id: str
-    agent: str
-    """The agent that had the conversation at the end."""
+    agent: str | None = None
+    """The agent that the conversation has been handed to, if any."""
     status: FinalStatus
     at: float
     messages: list[Message]
     """What this run added to the conversation."""
     compacted: list[Message] | None = None
-    """The whole conversation as the model last saw it, if this run compacted it."""
+    """The whole conversation as the model last saw it, if this run or one that it retried compacted it."""
     replaces: str | None = None
     """The run that this one retried, whose messages it repeats."""
     state: dict[str, Any]
@@ -58,13 +59,17 @@ class Memory:
     agent: str | None = None
     setup: str | None = None
     edited: bool = False
+    moved_on: bool = False
+    """This run is a retry, and the thread has had other runs since the one that it repeats."""
+    compacted: bool = False
+    """This run replaces an entry that the thread is read from, and so must leave another."""
 
     @classmethod
-    def of(cls, entries: Sequence[ThreadEntry], retry_of: str | None = None) -> "Memory":
+    def of(cls, entries: Sequence[ThreadEntry], retried: Sequence[str] = ()) -> "Memory":
         if not entries:
             return cls()
         last = entries[-1]
-        kept = [entry for entry in without_replaced(entries) if entry.run_id != retry_of]
+        kept = [entry for entry in without_replaced(entries) if entry.run_id not in retried]
         messages: list[Message] = []
         for entry in kept:
             if entry.compacted is None:
@@ -72,4 +77,7 @@ class Memory:
             else:
                 messages = list(entry.compacted)
         agent = kept[-1].agent if kept else None
-        return cls(messages, last.state, last.doubts, agent, last.setup, last.edited)
+        since = list(dropwhile(lambda entry: entry.run_id not in retried, entries)) if retried else []
+        moved_on = any(entry.run_id not in retried for entry in since)
+        compacted = any(entry.run_id in retried and entry.compacted is not None for entry in since)
+        return cls(messages, last.state, last.doubts, agent, last.setup, last.edited or moved_on, moved_on, compacted)

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from runlane.schemas import ConflictError, Limits, NotFoundError
-from runlane.worker import Agent, App, tool
+from runlane.worker import Agent, App, ToolContext, tool
 from runlane.worker.models import ModelError
 from runlane.worker.testing import ScriptedModel, call, embedded
 from tests.support.runs import assert_paired, events_of, eventually, results_in, until_event
@@ -121,6 +121,22 @@ async def test_a_retry_does_not_repeat_a_call_in_doubt(play, pay, paid, job):
     assert [message.role for message in model.requests[-1].messages].count("user") == 1
 
 
+@pytest.mark.parametrize(("done", "outcomes"), [(False, ["error", "ok"]), (True, ["ok", "duplicate"])])
+async def test_a_retry_completes_once_an_operator_has_settled_the_key(play, client, done, outcomes):
+    troubles = [ConnectionResetError()]
+
+    @tool(effect="once", key=lambda *_: "A-1")
+    async def refund() -> None:
+        if troubles:
+            raise troubles.pop()
+
+    run, _ = await play([call(refund), "Sorry", call(refund), "Done"], [refund])
+    await run.result()
+    await client.release_key("refund", "A-1", done=done)
+    result = await (await run.retry()).result()
+    assert (result.output, [effect.outcome for effect in result.effects]) == ("Done", outcomes)
+
+
 async def test_a_retry_asks_again_what_had_expired(redis_url, client, pay, paid):
     model = ScriptedModel([call(pay, gated=True), "Done"])
     async with embedded(App([Agent("a", model=model, tools=[pay], request_ttl=0.01)]), redis=redis_url):
@@ -140,6 +156,35 @@ async def test_a_retry_replaces_its_run_in_the_thread(play, client):
     await run.result()
     await (await run.retry()).result()
     assert [message.role for message in (await client.get_thread("t")).messages] == ["user", "assistant"]
+
+
+async def test_a_late_retry_keeps_the_threads_newer_state_and_doubts(serve, paid):
+    @tool(effect="once")
+    async def pay(ctx: ToolContext) -> None:
+        paid.append(1)
+        ctx.state["paid"] = len(paid)
+        if len(paid) == 2:
+            raise ConnectionResetError
+
+    model = ScriptedModel([call(pay), DOWN, call(pay), "Hm", "Done", call(pay), "Sorry"])
+    client = await serve(Agent("a", model=model, tools=[pay]))
+    first, second = [await client.submit("a", text, thread="t") for text in "12"]
+    assert (await second.result()).reason == "unknown_outcome"
+    await (await first.retry()).result()
+    assert (await client.get_thread("t")).state == {"paid": 2}
+    await (await client.submit("a", "3", thread="t")).result()
+    assert len(paid) == 2
+
+
+async def test_a_late_retry_does_not_lay_an_old_summary_over_newer_messages(serve):
+    model = ScriptedModel(["x" * 5000, "Summary", DOWN, "Noted", *["Fine"] * 3])
+    client = await serve(Agent("a", model=model, compact_at=1000))
+    runs = [await client.submit("a", text, thread="t") for text in ("Opening", "Fails", "I have moved to Oslo")]
+    await runs[2].result()
+    assert await events_of(runs[1], "context.compacted")
+    await (await runs[1].retry()).result()
+    await (await client.submit("a", "Where am I?", thread="t")).result()
+    assert "Oslo" in repr(model.requests[-1].messages)
 
 
 async def test_retry_many_takes_a_filter_and_can_be_run_twice(serve):

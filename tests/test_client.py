@@ -1,5 +1,6 @@
 import asyncio
 import multiprocessing
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -186,6 +187,13 @@ def test_a_malformed_url_is_refused_without_quoting_it(url):
 def test_the_sync_client_has_the_same_methods():
     for asynchronous, blocking in ((Client, SyncClient), (Run, SyncRun)):
         assert {name for name in vars(asynchronous) if name[0] != "_"} - {"id", "tenant"} <= set(dir(blocking))
+
+
+def test_the_sync_client_reads_a_batch_in_the_callers_thread(redis_url):
+    rows = sqlite3.connect(":memory:").execute("select 'a' union select 'b'")
+    with SyncClient(redis_url) as client:
+        runs = client.submit_many({"agent": "a", "input": text} for (text,) in rows)
+        assert [run.info().preview for run in runs] == ["a", "b"]
 
 
 async def test_the_sync_client_follows_and_steers_from_many_threads(serve, redis_url):

@@ -1,7 +1,9 @@
 import asyncio
 import threading
+from collections.abc import Iterable
 
 import pytest
+from pydantic import Base64Bytes
 
 from runlane.schemas import ConflictError, NotFoundError
 from runlane.worker import Agent, ToolContext, ToolError, tool
@@ -83,6 +85,19 @@ async def test_the_second_of_two_identical_calls_in_a_turn_learns_of_the_first(p
     assert len(bank.payments) == 2
 
 
+@pytest.mark.parametrize(
+    ("kind", "sent", "arrived"), [(Iterable[str], ["a", "b"], '["a","b"]'), (Base64Bytes, "/9g=", "[255,216]")]
+)
+async def test_recognising_identical_calls_leaves_their_arguments_alone(play, kind, sent, arrived):
+    @tool(effect="once")
+    async def send(items: kind) -> list:
+        return list(items)
+
+    run, model = await play([call(send, items=sent), "Done"], [send])
+    assert (await run.result()).status == "completed"
+    assert results_in(model.requests[1]) == [arrived]
+
+
 async def test_a_thread_that_timed_out_is_in_doubt(play):
     release = threading.Event()
 
@@ -117,6 +132,15 @@ async def test_a_refusal_on_a_second_attempt_does_not_clear_the_first(play):
     bank = Bank("crash", "decline", effect="idempotent", retries=1)
     run, _ = await play([call("refund", order="A"), "Done"], [bank.refund])
     assert outcomes(await run.result()) == ["unknown"]
+
+
+async def test_an_unknown_outcome_is_handed_over_in_the_agents_words(play):
+    @tool(effect="once")
+    async def pay() -> None:
+        raise ConnectionResetError
+
+    run, _ = await play([call(pay), "Hm"], [pay], handover="Un collègue prend le relais.")
+    assert (await run.result()).message == "Un collègue prend le relais."
 
 
 async def test_doubt_follows_the_thread(teller):

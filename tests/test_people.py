@@ -2,7 +2,7 @@ import asyncio
 from typing import Annotated
 
 import pytest
-from pydantic import Field
+from pydantic import Field, SecretStr
 
 from runlane.schemas import ConflictError, Limits, NotFoundError
 from runlane.worker import Agent, App, ToolError, ask_user, tool
@@ -84,6 +84,19 @@ async def test_edited_arguments_are_checked_again_and_shown_to_the_model(play, m
     [content] = results_in(model.requests[1])
     assert f'changed the arguments to {{"amount":{edit}' in content
     assert told in content
+
+
+async def test_an_approved_call_runs_with_its_own_defaults(play):
+    @tool(effect="once", approval=True)
+    async def send(note: str = None, pin: SecretStr = SecretStr("1234"), copies: int = 1) -> list:  # noqa: B008, RUF013
+        return [note, pin.get_secret_value(), copies]
+
+    run, model = await play([call(send), "Done"], [send])
+    await run.wait()
+    [request] = await run.pending()
+    await run.approve(request.id)
+    await run.result()
+    assert (results_in(model.requests[1]), request.arguments) == (['[null,"1234",1]'], {"copies": 1})
 
 
 async def test_the_check_runs_again_after_the_wait(play, make_refund, paid):

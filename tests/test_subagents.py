@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from runlane.schemas import DefinitionError, Limits, Usage
+from runlane.schemas import DefinitionError, Limits, NotFoundError, Usage
 from runlane.worker import Agent, App, ToolContext, ask_user, tool
 from runlane.worker.models import ModelError, Reply
 from runlane.worker.testing import ScriptedModel, call
@@ -63,6 +63,36 @@ async def test_a_message_to_the_thread_answers_a_childs_question(serve):
 async def test_a_childs_failure_is_an_error_result(serve):
     client = await serve(parent_of(scripted("child", ModelError("No credit"))))
     assert "No credit" in (await (await client.submit("parent", "Hi")).result()).output
+
+
+async def test_a_key_used_again_after_its_run_expired_starts_new_children(serve):
+    client = await serve(parent_of(scripted("child", ModelError("No credit"), "Fine")), keep_runs=0.5)
+    first = await client.submit("parent", "Hi", idempotency_key="daily")
+    await first.result()
+    with pytest.raises(NotFoundError):
+        await eventually(first.cancel)
+    assert (await (await client.submit("parent", "Hi", idempotency_key="daily")).result(10)).output == "Fine"
+
+
+async def test_the_parent_is_told_what_a_failed_child_had_done(serve):
+    @tool(effect="once")
+    async def pay() -> None: ...
+
+    client = await serve(parent_of(scripted("child", call(pay), ModelError("No credit"), tools=[pay])))
+    assert "already called: pay (ok)" in (await (await client.submit("parent", "Hi")).result()).output
+
+
+async def test_one_childs_success_does_not_settle_its_siblings_doubt(serve):
+    troubles = [None, ConnectionResetError()]
+
+    @tool(effect="once")
+    async def pay() -> None:
+        if trouble := troubles.pop():
+            raise trouble
+
+    client = await serve(parent_of(scripted("child", calling(call(pay)), tools=[pay]), "a", "b"), concurrency=1)
+    result = await (await client.submit("parent", "Hi")).result()
+    assert (result.reason, [effect.outcome for effect in result.effects]) == ("unknown_outcome", ["unknown", "ok"])
 
 
 async def test_a_childs_doubt_binds_the_next_child(serve):
@@ -126,6 +156,13 @@ async def test_a_specialist_takes_the_conversation_and_keeps_the_thread(serve):
     outputs = [(await (await client.submit("front", text, thread="t")).result()).output for text in "ab"]
     assert outputs == ["Bills. 3", "Bills. 5"]
     assert len(front.model.requests) == 1
+
+
+async def test_without_a_hand_off_the_agent_that_is_named_answers(serve):
+    billing = scripted("billing", "Bills", handoffs=["front"])
+    client = await serve(scripted("front", "Front", handoffs=[billing]))
+    runs = [await client.submit(name, "Hi", thread="t") for name in ("front", "billing")]
+    assert [(await run.result()).output for run in runs] == ["Front", "Bills"]
 
 
 def test_a_hand_off_to_nobody_fails_at_start_up():

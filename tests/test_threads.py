@@ -100,6 +100,26 @@ async def test_interrupt_cancels_the_active_run_and_leaves_a_valid_history(chat,
     assert await client.pending() == []
 
 
+async def test_interrupt_also_cancels_the_runs_that_were_held(chat):
+    client = await chat()
+    ahead = [await say(client, "hang") for _ in range(3)]
+    newer = await say(client, "stop", on_busy="interrupt")
+    assert (await newer.result(10)).output == "hang hang hang stop"
+    assert [(await run.result()).status for run in ahead] == ["cancelled"] * 3
+
+
+async def test_a_retry_does_not_interrupt_a_newer_message(serve):
+    client = await serve(Agent("chat", model=ScriptedModel([ModelError("Down"), call(pay), "a", "b"]), tools=[pay]))
+    old = await say(client, "old", on_busy="interrupt")
+    await old.result()
+    live = await say(client, "new", on_busy="interrupt")
+    await live.wait()
+    [request] = await live.pending()
+    again = await old.retry()
+    await live.approve(request.id)
+    assert [(await run.result()).output for run in (live, again)] == ["a", "b"]
+
+
 async def test_a_message_answers_the_open_question(chat):
     client = await chat()
     asking = await say(client, "ask")
@@ -217,6 +237,12 @@ async def test_an_overflow_is_cured_by_compacting(serve, chatter, batch):
     _, run, result = await read(serve, Reader(turns=10, batch=batch, chatter=chatter, window=12_000), compact_at=None)
     assert result.status == "completed"
     assert await events_of(run, "context.compacted")
+
+
+async def test_a_thread_goes_on_after_a_message_that_could_not_fit(serve):
+    client = await serve(Agent("chat", model=Reader(turns=0, window=20_000), tools=[remember]))
+    results = [await (await say(client, text)).result() for text in ("Hi", "x" * 50_000, "Sorry", "Still there?")]
+    assert [result.status for result in results] == ["completed", "failed", "completed", "completed"]
 
 
 async def test_an_input_that_can_never_fit_fails_at_once(serve):

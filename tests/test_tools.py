@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Annotated, Literal
 
 import orjson
@@ -158,12 +159,28 @@ async def test_plain_tools_block_side_by_side_while_other_runs_go_on(serve):
     blocked = ScriptedModel([[call(block, name="a"), call(block, name="b")], "ok"])
     client = await serve(Agent("blocked", model=blocked, tools=[block]), Agent("quick", model=ScriptedModel(["hi"])))
     run = await client.submit("blocked", "Hello")
-    while all_three.n_waiting < 2:  # noqa: ASYNC110
+    while all_three.n_waiting < 2:
         await asyncio.sleep(0.01)
     assert (await (await client.submit("quick", "Hello")).result()).output == "hi"
     all_three.wait()
     await run.result()
     assert results_in(blocked.requests[1]) == ["a", "b"]
+
+
+async def test_any_callable_can_be_a_tool(play):
+    async def search(query: str, index: "Absent", ctx: ToolContext | None = None) -> "Absent":  # noqa: F821
+        """Search."""
+        return f"{query} {index} {ctx.tenant}"
+
+    class Shout:
+        async def __call__(self, query: str) -> str:
+            return query.upper()
+
+    tools = [tool(effect="read")(function) for function in (partial(search, index="private"), Shout())]
+    assert (tools[0].spec.description, list(tools[0].spec.parameters["properties"])) == ("Search.", ["query"])
+    run, model = await play([[call(one, query="q") for one in tools], "Done"], tools, {"tenant": "acme"})
+    await run.result()
+    assert results_in(model.requests[1]) == ["q private acme", "Q"]
 
 
 async def test_a_sequential_tool_overlaps_nothing(play):
@@ -186,6 +203,11 @@ async def test_a_sequential_tool_overlaps_nothing(play):
 @dataclass
 class Point:
     x: int
+
+
+class Plain:
+    def __init__(self):
+        self.shown, self._hidden = 1, 2
 
 
 def _row():
@@ -213,7 +235,8 @@ async def test_results_may_be_any_ordinary_value(play):
         (float("nan"), '"NaN"'),
         (_row(), '{"id":1}'),
         ("bad \udce9 name", "bad \\udce9 name"),
-        (b"\xff", "\"b'\\\\xff'\""),
+        ({"id": 1, "blob": b"\xff"}, '{"id":1,"blob":"_w=="}'),
+        (Plain(), '{"shown":1}'),
         (_loop(), '"[[[[[[[...]]]]]]]"'),
     ]
 

@@ -3,9 +3,10 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from runlane.schemas import Limits
-from runlane.worker import Agent, App, StepError, ToolError, tool, workflow
-from runlane.worker.testing import ScriptedModel, embedded
+from runlane.schemas import Limits, Usage
+from runlane.worker import Agent, App, StepError, ToolError, escalate, tool, workflow
+from runlane.worker.models import Reply
+from runlane.worker.testing import ScriptedModel, call, embedded
 from tests.support.runs import events_of, eventually
 
 
@@ -78,6 +79,50 @@ async def test_branches_that_finish_in_another_order_on_replay_get_their_own_res
     assert done == ["b", "bb", "a", "aa", "gated"]
 
 
+async def test_branches_that_share_a_semaphore_resume(serve, act):
+    shout = Agent("shout", model=ScriptedModel([lambda request: request.messages[0].content.upper()], repeat_last=True))
+
+    @workflow
+    async def job(flow, text):
+        seats = asyncio.Semaphore(2)
+
+        async def branch(index, word):
+            async with seats:
+                await flow.call(act, what=word, seconds=0.01 * (index % 3))
+            async with seats:
+                return await flow.run(shout, word)
+
+        return "".join(await asyncio.gather(*(branch(*pair) for pair in enumerate(text))))
+
+    result = await (await (await serve(job, shout)).submit("job", "abcdefgh")).result()
+    assert (result.error, result.output) == (None, "ABCDEFGH")
+
+
+async def test_a_retry_redoes_a_step_that_failed_under_a_semaphore(serve):
+    outage = [ToolError("Down.")]
+
+    @tool(effect="read")
+    async def fetch(word: str) -> str:
+        await asyncio.sleep(0.01)
+        if outage:
+            raise outage.pop()
+        return word
+
+    @workflow
+    async def job(flow, text):
+        seats = asyncio.Semaphore(2)
+
+        async def branch(word):
+            async with seats:
+                return await flow.call(fetch, word=word)
+
+        return "".join(await asyncio.gather(*map(branch, text)))
+
+    run = await (await serve(job)).submit("job", "abcd")
+    assert (await run.result()).status == "failed"
+    assert (await (await run.retry()).result()).output == "abcd"
+
+
 async def test_one_branch_goes_on_while_another_waits(serve, act, done):
     @workflow
     async def both(flow, _):
@@ -91,6 +136,23 @@ async def test_one_branch_goes_on_while_another_waits(serve, act, done):
     await approve(run)
     assert (await run.result()).status == "completed"
     assert done == ["same"] * 3 + ["gated"]
+
+
+async def test_a_step_is_known_whatever_order_its_sets_have(serve):
+    orders = [set(range(0, 9, 8)), set(range(8, -1, -8))]  # as sets of text differ between processes
+
+    @tool(effect="once", approval=True)
+    async def invite(people: set[int]) -> int:
+        return len(people)
+
+    @workflow
+    async def job(flow, _):
+        return await flow.call(invite, people=orders.pop())
+
+    assert list(orders[0]) != list(orders[1])
+    run = await (await serve(job)).submit("job", "Go")
+    await approve(run)
+    assert (await run.result()).output == 2
 
 
 async def test_a_sleep_holds_no_slot(serve):
@@ -174,6 +236,38 @@ async def test_an_endless_workflow_meets_its_limit_even_if_it_catches_everything
 
     result = await (await (await serve(endless)).submit("endless", "Go")).result()
     assert (result.reason, len(result.effects)) == ("steps", 5)
+
+
+async def test_a_workflow_can_escalate(serve, act, done):
+    @workflow
+    async def job(flow, _):
+        await flow.call(escalate, reason="Looks like fraud")
+        await flow.call(act, what="pay")
+
+    result = await (await (await serve(job)).submit("job", "Go")).result()
+    assert (result.reason, result.error, done) == ("requested", "Looks like fraud", [])
+
+
+async def test_a_child_that_uses_up_the_tokens_escalates_its_workflow(serve):
+    child = Agent("child", model=ScriptedModel([Reply(tool_calls=[call("look")], usage=Usage(input_tokens=150))]))
+
+    @workflow(limits=Limits(tokens=100))
+    async def job(flow, text):
+        return await flow.run(child, text)
+
+    assert (await (await (await serve(job, child)).submit("job", "Go")).result()).reason == "tokens"
+
+
+async def test_a_tool_may_have_a_parameter_named_step(serve):
+    @tool(effect="read")
+    async def redo(step: str = "all") -> str:
+        return step
+
+    @workflow
+    async def job(flow, _):
+        return await flow.call(redo, step="billing")
+
+    assert (await (await (await serve(job)).submit("job", "Go")).result()).output == "billing"
 
 
 async def test_a_cancelled_workflow_lets_its_side_effect_end(serve, act, done):

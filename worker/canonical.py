@@ -33,4 +33,4 @@ def _normal(value: Any) -> Any:
         return _normal(dict(value))
     if is_dataclass(value) and not isinstance(value, type):
         return _normal(asdict(value))
-    return to_jsonable_python(value, fallback=str)
+    return to_jsonable_python(value, bytes_mode="hex", fallback=str)

@@ -44,10 +44,12 @@ async def make_room(run: Run, threshold: int | None, ask: Callable[[Request], Aw
     old, intact = messages[:cut], len(messages) - cut
     cleared = size - _size(old) + _size(without_results(old))
     has_turns = any(isinstance(message, AssistantMessage) for message in old)
+    # An earlier run's input that never fitted got no reply, and would otherwise fail all the thread's later runs.
+    has_bulk = forced and _size([message for message in old if message is not conversation.task]) > room // 2
 
     if cleared < size and cleared <= room // 2 and intact:
         run.emit(ContextCompacted(intact=intact))
-    elif has_turns:
+    elif has_turns or has_bulk:
         overflows = sum(failure.kind == "overflow" for failure in run.state.failures)
         reply = await ask(Request(_SUMMARISE, [UserMessage(_transcript(old, max(room >> overflows, 2000)))]))
         if not reply.text.strip() or reply.stop == "refusal":

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import reprlib
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -99,6 +100,8 @@ def _as_json(value: Any) -> str:
     try:
         return to_json(value, inf_nan_mode="strings", fallback=_plainer).decode()
     except Exception:
+        with suppress(Exception):
+            return to_json(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_plainer).decode()
         return to_json(_printable(_REPR.repr(value))).decode()
 
 
@@ -106,7 +109,11 @@ def _plainer(value: Any) -> Any:
     """For database rows, arrays and other objects that Pydantic does not know."""
     if hasattr(value, "keys"):
         return dict(value)
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if str(value) == object.__repr__(value):  # which says nothing
+        return {name: field for name, field in getattr(value, "__dict__", {}).items() if not name.startswith("_")}
+    return str(value)
 
 
 def _printable(text: str) -> str:

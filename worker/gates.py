@@ -20,6 +20,8 @@ def must_ask(run: Run, call: Call, tool: Tool, kind: RequestKind, validated: Arg
     assert isinstance(call.arguments, dict)
     parameters = tool.spec.parameters.get("properties", ())
     defaults = {name: value for name, value in validated.items() if name in parameters and name not in call.arguments}
+    shown = to_jsonable_python(defaults, by_alias=True, fallback=str)
+    shown = {name: value for name, value in shown.items() if _reads_back(tool, call.arguments, name, value, validated)}
     patience = seconds(run.definition.request_ttl)
     request = InputRequested(
         id=request_id(run.id, call.key, call.requests + 1),
@@ -27,12 +29,20 @@ def must_ask(run: Run, call: Call, tool: Tool, kind: RequestKind, validated: Arg
         agent=run.definition.name,
         kind=kind,
         tool=tool.name,
-        arguments=call.arguments | to_jsonable_python(defaults, by_alias=True, fallback=str),
+        arguments=call.arguments | shown,
         effect=tool.effect,
         signature=tool.signature,
         expires_at=time() + patience,
     )
     mail.ask(run.journal, request, patience)
+
+
+def _reads_back(tool: Tool, arguments: Arguments, name: str, value: object, validated: Arguments) -> bool:
+    """Not so for `note: str = None`, which is invalid when spelt out, nor for a secret, which is starred out."""
+    try:
+        return bool(tool.validate(arguments | {name: value})[name] == validated[name])
+    except Exception:
+        return False
 
 
 def refusal_by_person(call: Call, tool: Tool | None) -> ToolFinished | None:

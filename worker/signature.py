@@ -1,8 +1,11 @@
 """A function's signature and docstring, as a JSON Schema and a validator."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
 from typing import Annotated, Any, get_origin, get_type_hints
 
 import docstring_parser
@@ -36,27 +39,40 @@ class Signature:
         """Return keyword arguments with defaults filled in. A `ValueError` says what the model must mend."""
         try:
             values = self._model.__pydantic_validator__.validate_json(to_json(arguments), extra="forbid")
+            # Pydantic makes an `Iterable` an iterator, which its first reader would use up.
+            whole = [list(value) if hasattr(value, "__next__") else value for value in values.__dict__.values()]
         except ValidationError as error:
             raise ValueError(explain(error)) from None
-        return dict(zip(self._names, values.__dict__.values(), strict=True))
+        return dict(zip(self._names, whole, strict=True))
+
+
+def origin_of(function: Any) -> Any:
+    """What has the name and the docstring: the function under a partial, or a callable object's class."""
+    function = function.func if isinstance(function, partial) else function
+    return function if hasattr(function, "__name__") else type(function)
 
 
 def read_signature(function: Callable[..., Any], name: str) -> Signature:
+    origin = origin_of(function)
+    bound = function.keywords if isinstance(function, partial) else {}  # the model may neither see nor change these
+    parameters = [one for one in inspect.signature(function).parameters.values() if one.name not in bound]
+    typed = {one.name: one.annotation for one in parameters if one.annotation is not one.empty}
+    scope = getattr(inspect.unwrap(origin), "__globals__", None) or vars(sys.modules[origin.__module__])
     try:
-        hints = get_type_hints(function, include_extras=True)
+        hints = get_type_hints(SimpleNamespace(__annotations__=typed), scope, include_extras=True)
     except NameError as error:
         raise DefinitionError(
             f"Tool {name!r}: {error}. Types in its signature must be importable at module level when it is defined."
         ) from None
-    doc = docstring_parser.parse(inspect.getdoc(function) or "")
+    doc = docstring_parser.parse(inspect.getdoc(origin) or "")
     described = {parameter.arg_name: parameter.description for parameter in doc.params}
 
     context_parameter = None
     fields: dict[str, Any] = {}
     names: list[str] = []
-    for parameter in inspect.signature(function).parameters.values():
+    for parameter in parameters:
         hint = _checked_hint(name, parameter, hints)
-        if hint is ToolContext:
+        if hint in (ToolContext, ToolContext | None):
             context_parameter = parameter.name
             continue
         # Fields get made-up names, so that a parameter may be called `schema`, `json` or `_id`.
@@ -90,6 +106,8 @@ def _checked_hint(tool: str, parameter: inspect.Parameter, hints: dict[str, Any]
             f"Tool {tool!r}: a model passes arguments by name, so `{parameter}` cannot be filled. "
             "Name each parameter, with no *args, **kwargs or `/`."
         )
+    if parameter.name == "self" and "self" not in hints:
+        raise DefinitionError(f"Tool {tool!r} is a method. Bind it first, as in tool(effect=...)(instance.method).")
     if parameter.name not in hints:
         example = "ToolContext" if parameter.name == "ctx" else "str"
         raise DefinitionError(

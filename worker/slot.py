@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from runlane.broker import mail
@@ -86,8 +85,6 @@ class Slot:
                 raise
             self._runtime.log.crash("run.crashed", error, run_id=run.id)
             return End(failed(describe(error)))
-        if isinstance(leave, End) and leave.ending.status == "escalated":
-            return End(replace(leave.ending, message=run.definition.handover))
         return leave
 
     async def _leave(self, journal: Journal, leave: Leave) -> None:
@@ -98,7 +95,7 @@ class Slot:
         elif not isinstance(leave, End):
             await journal.release()
             log.info("run.handed_back", run_id=claim.id, agent=claim.agent)
-        elif last := await close(journal, leave.ending):
+        elif last := await close(journal, leave.ending, self._handover(journal)):
             write = log.warning if last.status == "failed" else log.info
             write(
                 "run.finished",
@@ -110,6 +107,10 @@ class Slot:
                 tokens=journal.state.tokens,
                 seconds=round(journal.state.worked, 3),
             )
+
+    def _handover(self, journal: Journal) -> str | None:
+        definition = self._runtime.app.agents.get(journal.state.agent or self.claim.agent)
+        return definition.handover if definition else None
 
     async def _give_up(self, writer: Writer, observe: Observer, error: Exception) -> None:
         """A run whose journal cannot be read or ended still owes a result, and must not come round again."""

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
 from time import time
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic_core import from_json, to_jsonable_python
 
 from runlane.schemas.base import check_nesting, digest
 from runlane.schemas.calls import Call
-from runlane.schemas.ending import failed
+from runlane.schemas.ending import escalated, failed
 from runlane.schemas.events import StepRequested, ToolStarted
 from runlane.schemas.result import Outcome
 from runlane.worker.answers import expired
@@ -19,6 +19,7 @@ from runlane.worker.calling import run_call
 from runlane.worker.canonical import canonical
 from runlane.worker.execution import is_own_failure
 from runlane.worker.limits import exhaustion
+from runlane.worker.replay import Replay
 from runlane.worker.run import End, Park, Run
 from runlane.worker.tools import Tool
 from runlane.worker.turn import waiting_for
@@ -51,19 +52,22 @@ class Steps:
         self._results: dict[str, asyncio.Future[None]] = {}
         self._alarms: dict[str, float] = {}
         self._stirred = asyncio.Event()
+        self._replay = Replay(run.state.calls.values())
         self._replayed = asyncio.Event()
         self._failure: BaseException | None = None
         if not self._unvisited:
             self._replayed.set()
 
     async def call(self, tool: Tool, arguments: dict[str, Any], name: str | None) -> Any:
-        call = await self._step(tool.name, check_nesting(to_jsonable_python(arguments, by_alias=True)), name)
+        call = await self._step(tool.name, arguments, name)
         if not call.finished:
             await self._work_on(call, run_call(self._run, call, {tool.name: tool}))
         result = call.finished
         assert result is not None
         if result.outcome != "ok":
             raise StepError(f"{call.tool}: {result.content}", result.outcome)
+        if reason := self._run.state.escalation:
+            await self._fail(End(escalated("requested", reason)))
         return result.content if result.plain else from_json(result.content)
 
     async def sleep(self, seconds: float, name: str | None) -> None:
@@ -97,11 +101,9 @@ class Steps:
 
     async def _is_over(self, main: asyncio.Future[Any]) -> bool:
         """Let the code run as far as it can."""
-        quiet = 0
-        while quiet < _QUIET_TURNS:
-            quiet = 0 if self._stirred.is_set() else quiet + 1
-            self._stirred.clear()
-            await asyncio.sleep(0)
+        await self._until_quiet()
+        while self._replay.skip() or self._let_steps_start():
+            await self._until_quiet()
         state = self._run.state
         if self._working:
             return False
@@ -110,6 +112,18 @@ class Steps:
         if self._failure:
             raise self._failure
         return main.done() and not self._results
+
+    async def _until_quiet(self) -> None:
+        quiet = 0
+        while quiet < _QUIET_TURNS:
+            quiet = 0 if self._replay.advance() or self._stirred.is_set() else quiet + 1
+            self._stirred.clear()
+            await asyncio.sleep(0)
+
+    def _let_steps_start(self) -> bool:
+        if are_due := not (self._unvisited or self._replayed.is_set()):
+            self._replayed.set()
+        return are_due
 
     async def _wait_or_park(self) -> None:
         wait = min(self._alarms.values()) - time() if self._alarms else None
@@ -141,18 +155,16 @@ class Steps:
 
     async def _step(self, tool: str, arguments: dict[str, Any], name: str | None) -> Call:
         run = self._run
-        kind = digest(name) if name else digest(tool, canonical(arguments))
+        as_json = check_nesting(to_jsonable_python(arguments, by_alias=True))
+        kind = digest(name, tool, canonical(arguments))  # not of the JSON, where a set's order differs by process
         self._counts[kind] += 1
         key = f"{kind[:16]}-{self._counts[kind]}"
         self._stirred.set()
 
         if call := run.state.calls.get(key):
-            if call.tool != tool or canonical(call.asked) != canonical(arguments):
-                await self._fail(End(failed(f"{_CHANGED} Its step {name!r} now has another tool or other arguments.")))
             self._unvisited.discard(key)
-            if not self._unvisited:
-                self._replayed.set()
             if call.finished:
+                await self._replay.turn_of(call)
                 return call
 
         # Nothing new happens until the code has accounted for all that happened before.
@@ -165,14 +177,15 @@ class Steps:
             await self._fail(End(ending))
         if self._failure or run.stop:
             await self._fail(self._failure or run.stop)
-        run.emit(StepRequested(call=key, tool=tool, arguments=arguments, name=name))
+        run.emit(StepRequested(call=key, tool=tool, arguments=as_json, name=name))
         return run.state.calls[key]
 
-    async def _fail(self, failure: BaseException | None) -> None:
+    async def _fail(self, failure: BaseException | None) -> NoReturn:
         """End the run in a way that the workflow's code cannot catch."""
         self._failure = self._failure or failure
         self._stirred.set()
-        await asyncio.Future()
+        while True:
+            await asyncio.Future()
 
     async def _work_on(self, call: Call, work: Coroutine[Any, Any, None] | None) -> None:
         result = self._results[call.key] = asyncio.get_running_loop().create_future()
@@ -191,6 +204,8 @@ class Steps:
             self._resolve(call)
 
     def _resolve(self, call: Call) -> None:
+        if call.finished and call.finished.outcome != "ok":
+            self._replayed.clear()  # if this ends the run, no other branch may slip a step in first
         if call.finished and not (result := self._results.pop(call.key)).done():
             result.set_result(None)
 

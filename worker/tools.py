@@ -20,7 +20,7 @@ from runlane.schemas.people import RequestKind
 from runlane.schemas.result import EffectKind
 from runlane.worker.context import ToolContext
 from runlane.worker.models.base import ToolSpec
-from runlane.worker.signature import read_signature
+from runlane.worker.signature import origin_of, read_signature
 
 if TYPE_CHECKING:
     from runlane.worker.agent import Runnable
@@ -154,7 +154,7 @@ def tool(
         raise DefinitionError(f"@tool has no option {option!r}.{suggest(option, ToolOptions.__annotations__)}")
 
     def define(function: Callable[..., Any]) -> Tool:
-        tool_name = name or function.__name__
+        tool_name = name or origin_of(function).__name__
         if effect is None:
             raise DefinitionError(f"Tool {tool_name!r} has no effect. {_CHOOSE_AN_EFFECT}")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

@@ -15,6 +15,7 @@ from runlane.schemas.job import DEFAULT_LIMITS, Limits
 from runlane.schemas.messages import text_of
 from runlane.worker.agent import Agent, Runnable
 from runlane.worker.context import ToolContext
+from runlane.worker.limits import exhaustion
 from runlane.worker.run import Run
 from runlane.worker.steps import StepError, Steps
 from runlane.worker.tools import Tool, seconds
@@ -37,6 +38,8 @@ class Flow(ToolContext):
 
     async def call(self, tool: Tool, /, *, step: str | None = None, **arguments: Any) -> Any:
         """Call a tool, with its checks, approvals and keys. The result comes back as JSON values."""
+        if step is not None and "step" in tool.spec.parameters.get("properties", ()):
+            arguments["step"], step = step, None  # the tool's own parameter comes first
         return await self._steps.call(self._run.runtime.overrides.tool(tool), arguments, step)
 
     async def run(self, agent: Runnable, input: str, *, step: str | None = None) -> Any:
@@ -45,7 +48,7 @@ class Flow(ToolContext):
             raise DefinitionError(f"The workflow runs {agent!r}, so add it to App([...]).")
         output = await self._steps.call(agent.step_tool, {"input": input}, step)
         if isinstance(agent, Agent) and agent.output_type:
-            return agent.output_type.validate_json(to_json(output))
+            return agent.output_type.validate_json(to_json(output), extra="ignore")  # such as computed fields
         return output
 
     async def sleep(self, duration: float | timedelta, *, step: str | None = None) -> None:
@@ -66,7 +69,12 @@ class Workflow(Runnable):
 
     async def drive(self, run: Run) -> Ending:
         steps = Steps(run)
-        value = await steps.supervise(self.body(Flow(run, steps), text_of(run.job.input)))
+        try:
+            value = await steps.supervise(self.body(Flow(run, steps), text_of(run.job.input)))
+        except StepError:
+            if (ending := exhaustion(run)) and ending.reason in ("tokens", "cost"):  # which is what stopped the child
+                return ending
+            raise
         output = check_nesting(to_jsonable_python(value, by_alias=True, inf_nan_mode="null"))
         return Ending("completed", output=output, message=output if isinstance(output, str) else "")
 

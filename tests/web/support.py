@@ -1,5 +1,6 @@
 """Keys, an app and an HTTP client for the gateway's tests."""
 
+import asyncio
 import json
 import os
 import re
@@ -49,6 +50,9 @@ def _obey(request):
 
 def obedient_app():
     return App([Agent("agent", model=ScriptedModel([_obey], repeat_last=True), tools=[refund, invite, ask_user])])
+
+
+stuck_app = App([Agent("agent", model=ScriptedModel([lambda _: asyncio.sleep(3600)]))])
 
 
 @dataclass

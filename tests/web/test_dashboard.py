@@ -12,7 +12,7 @@ from runlane.worker.models import ModelError, Reply
 from runlane.worker.testing import ScriptedModel, call
 from tests.support.processes import require
 from tests.support.runs import until_event
-from tests.web.support import refund
+from tests.web.support import obedient_app, refund
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script><b>bold</b>'
 expect.set_options(timeout=20_000)
@@ -137,6 +137,20 @@ async def test_the_timeline_shows_overlaps_retries_and_sub_agents(page, bare_api
 
     await page.get_by_role("link", name="chat/1").click()
     await expect(page.locator("h1")).to_have_text("chat/1")
+
+
+async def test_the_timeline_marks_a_takeover(page, bare_api, serve, client, start_worker, redis_url):
+    worker = await asyncio.to_thread(start_worker, "tests.web.support:stuck_app", redis_url, lease=0.5)
+    run = await client.submit("agent", "hello")
+    await page.goto(f"{bare_api.url}/#key=admin-secret")
+    await page.goto(f"{bare_api.url}/#/runs/{run.id}")
+    await expect(page.locator(".bar.model.open")).to_be_visible()
+
+    worker.kill()
+    await serve(obedient_app(), lease=2)
+    await expect(page.locator("h1")).to_contain_text("completed")
+    await expect(page.locator(".timeline .row").filter(has_text="Takeover")).to_be_visible()
+    await expect(page.locator(".bar.lost + .bar.model")).to_be_visible()
 
 
 async def test_the_inbox_the_list_cancel_and_retry_work_by_keyboard(page, api, client):

@@ -10,6 +10,14 @@ local function active_run(thread_key)
   return id and load_run(id)
 end
 
+-- Those held behind the active run end in their turn, so that their messages reach the thread in order.
+local function interrupt(active)
+  condemn(active, INTERRUPTED)
+  for _, id in ipairs(call('LRANGE', KEY.thread_runs .. active.thread_key, 1, -2)) do
+    call('HSETNX', KEY.run .. id, 'verdict', cjson.encode(INTERRUPTED))
+  end
+end
+
 -- The run is due. It becomes ready, unless its thread holds it back.
 local function arrive(run)
   set_timer(run, run.expires)
@@ -22,7 +30,7 @@ local function arrive(run)
     call('PERSIST', KEY.thread_base .. run.thread_key)
     enqueue(run)
   elseif run.on_busy == 'interrupt' then
-    condemn(active, INTERRUPTED)
+    interrupt(active)
   end
 end
 

@@ -25,7 +25,7 @@ local function leave_thread(run, entry, compacted)
   local following = call('LINDEX', line, 0)
   if following then
     following = load_run(following)
-    if not following.verdict then enqueue(following) end
+    if not (following.lane or following.owner) then enqueue(following) end
   else
     call('PEXPIRE', log, args.keep_threads)
     call('PEXPIRE', base, args.keep_threads)
