@@ -123,6 +123,15 @@ async def store_runs(client):
     return runs[STORED // 2]
 
 
+async def page_data(api, run):
+    print(f"what pages ask for, with {STORED:,} stored runs (median of {LOADS}):")
+    lists = ["runs", "runs?status=failed&agent=billing&tenant=tenant-3", "runs?status=queued&tenant=tenant-3"]
+    for route in ["overview", "stats?window=604800", "requests", *lists, "runs/{id}", "runs/{id}/events"]:
+        address = f"/v1/{route.format(id=run.id)}"
+        assert (await api.get(address)).status == 200
+        print(f"  {median([await timed(api.get(address)) for _ in range(LOADS)]) * 1000:5.1f} ms  {route}")
+
+
 # Milliseconds from the start of navigation to the frame in which a selector first matches.
 STOPWATCH = """
 const look = () => {
@@ -143,17 +152,22 @@ async def page_loads(api, run):
         "runs, no match": ("runs?status=queued&tenant=tenant-3", ".empty"),
         "one run": (f"runs/{run.id}", ".timeline .bar.tool"),
         "inbox": ("inbox", ".request"),
+        "runs, no cache": ("runs", "tbody tr"),
     }
-    print(f"pages with {STORED:,} stored runs, loaded afresh in Chromium until drawn (median and worst of {LOADS}):")
+    print(f"pages with {STORED:,} stored runs, from navigation until drawn in Chromium (median, worst of {LOADS}):")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(
             executable_path=require("chromium"), args=["--disable-background-networking"]
         )
         page = await browser.new_page()
+        devtools = await page.context.new_cdp_session(page)
         await page.add_init_script(STOPWATCH)
         await page.goto(f"{api.url}/#key=admin-secret")
         for name, (place, selector) in pages.items():
             await page.evaluate("selector => sessionStorage.setItem('awaited', selector)", selector)
+            if name.endswith("no cache"):
+                await devtools.send("Network.enable")
+                await devtools.send("Network.setCacheDisabled", {"cacheDisabled": True})
             times = []
             for number in range(LOADS):
                 await page.goto(f"{api.url}/?load={name}{number}#/{place}")
@@ -169,7 +183,9 @@ async def measure(gateway, redis):
         for runs in (READERS, 1):
             await readers(api, client, redis, runs)
         await submitting(api, client)
-        await page_loads(api, await store_runs(client))
+        run = await store_runs(client)
+        await page_data(api, run)
+        await page_loads(api, run)
 
 
 def main():

@@ -3,20 +3,31 @@
 import { now } from "./api.js";
 
 const orDash = (format) => (value) => (value == null ? "–" : format(value));
-const whole = new Intl.NumberFormat("en");
-const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-export const count = orDash((value) => whole.format(value));
-export const compact = orDash((value) => short.format(value));
+/** A formatter is slow to make, so each is made once, when first used. */
+function lazily(Kind, locale, options) {
+  let formatter;
+  return (value) => (formatter ??= new Kind(locale, options)).format(value);
+}
+const numbers = (options) => lazily(Intl.NumberFormat, "en", options);
+const times = (options) => lazily(Intl.DateTimeFormat, undefined, options);
+
+const dollars = numbers({ style: "currency", currency: "USD" });
+const fewDollars = numbers({ style: "currency", currency: "USD", minimumFractionDigits: 4 });
+const fullTime = times({ dateStyle: "medium", timeStyle: "medium" });
+const timeOfDay = times({ hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+const dayAndTime = times({ month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
+
+export const count = orDash(numbers());
+export const compact = orDash(numbers({ notation: "compact", maximumSignificantDigits: 3 }));
 export const percent = orDash((share) => `${+(share * 100).toFixed(1)}%`);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const tokens = (usage) => usage.input_tokens + usage.output_tokens;
 export const shortId = (id) => (id.length > 12 ? id.slice(0, 8) : id);
 
-export const money = orDash((dollars) => {
-  if (dollars && dollars < 0.0001) return "<$0.0001";
-  const minimumFractionDigits = dollars && dollars < 0.1 ? 4 : 2;
-  return dollars.toLocaleString("en", { style: "currency", currency: "USD", minimumFractionDigits });
+export const money = orDash((cost) => {
+  if (!cost || cost >= 0.1) return dollars(cost);
+  return cost < 0.0001 ? "<$0.0001" : fewDollars(cost);
 });
 
 export const duration = orDash((value) => {
@@ -36,9 +47,5 @@ export function roughly(seconds) {
 }
 
 export const ago = (at) => (now() - at < 5 ? "just now" : `${roughly(now() - at)} ago`);
-export const moment = (at) => new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
-
-export function clock(at, withDay) {
-  const day = withDay ? { month: "short", day: "numeric" } : {};
-  return new Date(at * 1000).toLocaleString([], { ...day, hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
-}
+export const moment = (at) => fullTime(at * 1000);
+export const clock = (at, withDay) => (withDay ? dayAndTime : timeOfDay)(at * 1000);
