@@ -67,6 +67,8 @@ STATS_RECEIPT = "runlane:stats-receipt:"  # + worker; the number of its last add
 ENDED_BY_CLIENTS = "runlane:ended-by-clients:"  # + queue; list of runs for a worker to count and trace
 TICKS = "runlane:ticks"  # schedules by their latest tick
 
+SCRATCH = "runlane:scratch"  # exists only while a script runs
+
 # Channels, beside one named after each stream
 SETTLED = "runlane:settled:"  # + run; it parked or ended
 

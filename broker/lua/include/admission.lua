@@ -61,6 +61,7 @@ local function create(job, payload)
   for _, name in ipairs(COPIED) do
     if job[name] then set(name, job[name]) end
   end
+  if job.stock then set('stock', 1) end
   if job.delay then set('due', now + job.delay) end
   if job.expires then set('expires', (run.due or now) + job.expires) end
   if job.prefix then set('seq', #job.prefix) end

@@ -19,7 +19,7 @@ end
 -- A full Redis refuses a script's first write only, and never a delete. Work under way must go on,
 -- since finishing is what lets memory be freed.
 local function go_on_when_full()
-  call('DEL', 'runlane:nothing')
+  call('DEL', KEY.scratch)
 end
 
 -- Reads a reply of alternating names and values. An empty value counts as absent.

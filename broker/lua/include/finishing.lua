@@ -9,7 +9,6 @@ local function store_arq_result(run, id, queue, result, keep)
   local head = '{"t":1,"f":"run_agent","a":[],"k":{},"s":true,"et":' .. created .. ',"st":' .. started
     .. ',"ft":' .. digits(now) .. ',"q":"' .. KEY.queue .. queue .. '","id":' .. cjson.encode(id) .. ',"r":'
   call('SET', KEY.arq_result .. id, head .. result .. '}', 'PX', keep)
-  call('ZREM', KEY.queue .. queue, id)
 end
 
 local function leave_thread(run, entry, compacted)
@@ -41,21 +40,31 @@ local function report_to_workers(run, exit)
   call('EXPIRE', list, 3600)
 end
 
+-- A stream keeps up to 4 kB spare for its next entries, which is a third of a short run. A copy has none.
+local function shrink_journal(run)
+  if tonumber(run.seq) > 100 then return end
+  call('COPY', KEY.events .. run.id, KEY.scratch, 'REPLACE')
+  call('RENAME', KEY.scratch, KEY.events .. run.id)
+end
+
 local function finish(run, exit, result, thread_entry)
   if string.match(run.owner, '^client%-%x+/') then report_to_workers(run, exit) end
   let_go(run)
   set_status(run, exit.status, 'owner', '', 'finished', now_us, 'reason', exit.reason or '',
     'tokens', exit.tokens, 'cost', exit.cost or '')
   call('XADD', KEY.results, '*', 'data', result)
-  store_arq_result(run, run.id, run.queue, result, exit.keep)
+  if run.stock then store_arq_result(run, run.id, run.queue, result, exit.keep) end
+  call('ZREM', KEY.queue .. run.queue, run.id)
   call('DEL', KEY.arq_job .. run.id)
   call('PEXPIRE', KEY.run .. run.id, exit.keep)
+  shrink_journal(run)
   call('PEXPIRE', KEY.events .. run.id, exit.keep)
   call('ZADD', KEY.expiry, now + exit.keep, cjson.encode({run.id, run.status, run.agent or '', run.tenant}))
 
   for alias in words(run.aliases) do
     local queue, id = string.match(alias, '^([^:]*):(.*)$')
     store_arq_result(run, id, queue, result, exit.keep)
+    call('ZREM', KEY.queue .. queue, id)
   end
   for digest in words(run.keys) do settle_key(run.id, digest, 'skipped') end
   if run.asked or run.mail then

@@ -10,6 +10,7 @@
 --   crashes takeover  holders that died since it last made progress; whether the latest did
 --   parent lineage doubts tokens_left cost_left             for sub-agents
 --   asked keys        whether it has asked for a person; the business keys that it has taken
+--   stock             set if a stock arq client enqueued it, and so may ask arq for its result
 --   aliases           stock jobs that became answers to its questions, and so share its result
 --   alias             on such a job's own hash, which has nothing else: the run that it answered
 --   note reason tokens cost retried_as                      for listings
