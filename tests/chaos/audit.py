@@ -63,7 +63,7 @@ class Audit:
             "goes on after its end": events[-1].type == "run.finished",
             "has calls and results that differ": calls + types["step.requested"] == len({*answered}) == len(answered),
         }
-        if self.results[run_id].status == "completed" and events[0].job.stream and calls:
+        if self.results[run_id].status == "completed" and types["model.delta"]:
             checks["streamed other text than its answer"] = streamed_text(events) == self.results[run_id].output
         self._broken_journals += [f"{run_id} {fault}" for fault, holds in checks.items() if not holds]
         self.takeovers += sum(event.type == "run.resumed" and event.takeover for event in own)
@@ -137,7 +137,7 @@ class Audit:
 
 
 def _name(events):
-    return json.loads(events[0].job.input)["name"]
+    return next((json.loads(event.job.input)["name"] for event in events if event.type == "run.started"), None)
 
 
 def _logged_errors(workers):

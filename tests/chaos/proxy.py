@@ -1,9 +1,13 @@
 """A TCP proxy in front of a test's own Redis, which loses what it is told to."""
 
 import socket
+import struct
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import cycle
+
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 @dataclass(eq=False)
@@ -16,7 +20,10 @@ class Loss:
 
 
 class Proxy:
-    """It runs in threads, so that it goes on while a test's event loop is busy."""
+    """It runs in threads, so that it goes on while a test's event loop is busy.
+
+    Every other connection ends with a reset, and the rest with an orderly close: clients meet the two differently.
+    """
 
     def __init__(self, port):
         self.blocked = False
@@ -74,8 +81,10 @@ class Proxy:
 
     def _accept(self):
         with suppress(OSError):
-            while True:
+            for resets in cycle([True, False]):
                 near, _ = self._listener.accept()
+                if resets:
+                    near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
                 threading.Thread(target=self._relay, args=[near], daemon=True).start()
 
     def _relay(self, near):
@@ -110,4 +119,5 @@ class Proxy:
 
 def _hang_up(end):
     with suppress(OSError):
-        end.shutdown(socket.SHUT_RDWR)
+        resets = end.getsockopt(socket.SOL_SOCKET, socket.SO_LINGER, len(_RESET_ON_CLOSE)) == _RESET_ON_CLOSE
+        end.shutdown(socket.SHUT_RD if resets else socket.SHUT_RDWR)

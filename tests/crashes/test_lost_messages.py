@@ -1,12 +1,15 @@
 """A connection drops just before Redis sees a request, or just after it has carried one out."""
 
 import asyncio
+from contextlib import closing
 
 import pytest
+import uvloop
 
 from runlane.broker import keys
 from runlane.producers import Client
 from tests.chaos.leftovers import leftovers
+from tests.chaos.proxy import Proxy
 from tests.chaos.scripts import call, script
 from tests.crashes.steps import PATIENT, completes, outcomes, published, submit, takeovers, until_requeued
 from tests.support.runs import events_of, eventually
@@ -119,6 +122,20 @@ async def test_busy_tasks_do_not_starve_the_others_of_a_connection(rig):
     await asyncio.gather(*(run.info() for _ in range(50)))  # opens the connections
     await asyncio.gather(*map(ask_often, range(50)))
     assert len(set(order[:500])) == 50
+
+
+def test_a_connection_that_was_reset_a_moment_ago_is_dialled_again(redis_server):
+    """On uvloop, which workers use, writing to it raises a RuntimeError."""
+
+    async def ask_between_resets(proxy):
+        async with Client(proxy.url) as client:
+            for _ in range(6):
+                assert (await client.runs()).runs == []
+                proxy.drop_connections()
+                await asyncio.sleep(0.01)
+
+    with closing(Proxy(redis_server.port)) as proxy:
+        uvloop.run(ask_between_resets(proxy))
 
 
 async def test_the_approving_client_goes_straight_after_its_write(rig, proxy):
