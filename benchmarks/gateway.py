@@ -1,7 +1,4 @@
-"""The gateway: 2,000 event streams, page loads with 100,000 stored runs, and the rate of submitting over HTTP.
-
-Run it as `python -m benchmarks.gateway`. Redis, the gateway, a worker, the readers and Chromium share the machine.
-"""
+"""2,000 event streams, page loads with 100,000 stored runs, and submitting over HTTP"""
 
 import asyncio
 import resource
@@ -188,7 +185,7 @@ async def measure(gateway, redis):
         await page_loads(api, run)
 
 
-def main():
+def main(_):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 4 * READERS) if most > 0 else 4 * READERS, most))
     with tempfile.TemporaryDirectory() as folder, RedisServer(folder) as redis:
@@ -199,7 +196,3 @@ def main():
                 uvloop.run(measure(gateway, redis))
         finally:
             worker.kill()
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,5 @@
 """slot use and Redis's work as workers are added, with a slow model; and Redis's bytes per run"""
 
-import argparse
 import asyncio
 import random
 import time
@@ -115,9 +114,3 @@ def main(rounds=1, fleets=FLEETS):
         quick = JOB | {"agent": "quick"}
         show({"bytes": bytes_per_run(rig, quick)})
         show({"bytes, with 10 kB of input": bytes_per_run(rig, quick | {"input": "word " * 2000})})
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.scaling", description=__doc__)
-    parser.add_argument("fleets", nargs="*", type=int, default=FLEETS, metavar="WORKERS")
-    main(fleets=parser.parse_args().fleets)

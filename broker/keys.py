@@ -67,6 +67,10 @@ STATS_RECEIPT = "runlane:stats-receipt:"  # + worker; the number of its last add
 ENDED_BY_CLIENTS = "runlane:ended-by-clients:"  # + queue; list of runs for a worker to count and trace
 TICKS = "runlane:ticks"  # schedules by their latest tick
 
+# Webhooks
+OUTBOX = "runlane:outbox:messages:"  # + name; hash: `<id>` is the body, `failures:<id>` a count
+OUTBOX_DUE = "runlane:outbox:due:"  # + name; message ids by their next attempt
+
 SCRATCH = "runlane:scratch"  # exists only while a script runs
 
 # Channels, beside one named after each stream

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
+from runlane.broker import keys
 from runlane.broker.link import Link
 from runlane.broker.scripts import Script, milliseconds
-
-_DUE = "runlane:outbox:due:"  # + name; message ids by their next attempt
-_MESSAGES = "runlane:outbox:messages:"  # + name; hash: `<id>` is the body, `failures:<id>` a count
 
 _PUT = Script("outbox_put")
 _TAKE = Script("outbox_take")
@@ -27,7 +25,7 @@ class Message:
 class Outbox:
     def __init__(self, link: Link, name: str) -> None:
         self._link = link
-        self._keys = {"due": _DUE + name, "messages": _MESSAGES + name}
+        self._keys = {"due": keys.OUTBOX_DUE + name, "messages": keys.OUTBOX + name}
 
     async def put(self, message_id: str, body: bytes) -> bool:
         """Return False if the outbox is full. Safe to repeat."""

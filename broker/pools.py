@@ -14,11 +14,20 @@ _SENTINEL_PATIENCE = 0.02
 _WARM_FOR = 0.05
 
 
+class _NoticesResets(Connection):
+    async def send_packed_command(self, command: Any, check_health: bool = True) -> None:
+        try:
+            await super().send_packed_command(command, check_health)
+        except RuntimeError as error:  # how uvloop says that the peer has reset the connection
+            raise redis.ConnectionError("Connection reset by peer") from error
+
+
 class Pool(redis.asyncio.ConnectionPool):
     """First come, first served. In redis-py's blocking pool, a few busy tasks can starve all the others for ever."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self.connection_class = type(self.connection_class.__name__, (_NoticesResets, self.connection_class), {})
         self._free = asyncio.Semaphore(self.max_connections)
         self._warm_until: dict[Connection, float] = {}
 

@@ -10,6 +10,7 @@ import orjson
 from runlane.broker.link import Link, until_reachable
 from runlane.broker.scripts import Script, milliseconds
 from runlane.schemas.base import Stored
+from runlane.schemas.ending import describe
 from runlane.schemas.events import Event
 
 _COMMIT = Script("commit")
@@ -116,6 +117,9 @@ class Writer:
             "keep_threads": milliseconds(self.retention.threads),
             "runs": [entry.header for entry in batch.values()],
         }
-        reply = await until_reachable(lambda: _COMMIT(self.link, *blobs, **args), self._on_error)
-        for (source, entry), outcome in zip(batch.items(), orjson.loads(reply), strict=True):
+        try:
+            outcomes = orjson.loads(await until_reachable(lambda: _COMMIT(self.link, *blobs, **args), self._on_error))
+        except Exception as error:  # its runs resume from what Redis has, rather than wait here for ever
+            outcomes = [describe(error)] * len(batch)
+        for (source, entry), outcome in zip(batch.items(), outcomes, strict=True):
             source.settle(entry, outcome)

@@ -24,7 +24,8 @@ Seconds = Annotated[float, Field(ge=0, le=_TEN_YEARS), BeforeValidator(_to_secon
 SomeSeconds = Annotated[float, Field(gt=0, le=_TEN_YEARS), BeforeValidator(_to_seconds)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_to_dict), AfterValidator(check_nesting)]
 Input = Annotated[
-    Annotated[str, Field(min_length=1), Tag("text")] | Annotated[list[Part], Field(min_length=1), Tag("parts")],
+    Annotated[str, Field(min_length=1), Tag("text")]
+    | Annotated[list[Part], Field(min_length=1, max_length=1000, fail_fast=True), Tag("parts")],
     Discriminator(lambda value: "parts" if isinstance(value, list | tuple) else "text"),
 ]
 OnBusy = Literal["queue", "reject", "interrupt"]
