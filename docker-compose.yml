@@ -41,8 +41,8 @@ services:
       RUNLANE_EXAMPLE_MODEL:
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:
-    # Longer than the 25 s for which a worker drains.
-    stop_grace_period: 35s
+    # 25 s to drain, then up to 60 s for side effects under way.
+    stop_grace_period: 95s
     healthcheck:
       test: ["CMD", "python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:9100/readyz')"]
       interval: 10s

@@ -18,7 +18,9 @@ async def submit_tick(link: Link, schedule: str, tick: float, job: Submission) -
     if await latest_tick(link, schedule, 0) >= tick:
         return
     keyed = job.model_copy(update={"idempotency_key": f"schedule:{schedule}:{tick:.0f}"})
-    [outcome] = await admit(link, [Admission.submitted(keyed)])
+    admission = Admission.submitted(keyed)
+    admission.header.pop("answer", None)  # a tick is nobody's reply to a question that its thread has open
+    [outcome] = await admit(link, [admission])
     if isinstance(outcome, OverloadedError):
         raise outcome
     # A conflict settles the tick too: another release submitted its own version, or the job's thread is busy.

@@ -39,7 +39,7 @@ async def demo(
 ) -> None:
     """Send a few requests through the real queue and worker, on embedded Redis, and print their traces."""
     failed = False
-    async with embedded(app, model=model, replicas=0) as client:
+    async with embedded(app, model=model) as client:
         which = model or "a scripted stand-in. It matches keywords, and estimates its tokens"
         out.print(Text("runlane demo", "bold"), "The real queue and worker, on embedded Redis.", sep="\n")
         out.print(safe(f"Model: {which}."), "The demo plays the staff and the user.", sep="\n", soft_wrap=True)

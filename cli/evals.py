@@ -10,7 +10,8 @@ import typer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from runlane.cli.eval_table import show_report
-from runlane.cli.options import AsJson, RedisUrl, err, print_json, run_async, safe, with_settings
+from runlane.cli.flags import with_settings
+from runlane.cli.options import AsJson, RedisUrl, err, print_json, run_async, safe
 from runlane.evals import Report, Scenario, ScenarioError, evaluate, load_scenarios, scenario_from_run
 from runlane.evals.junit import to_junit
 from runlane.evals.report import TrialReport

@@ -39,7 +39,7 @@ SECTIONS: dict[str, dict[str, tuple[str, str]]] = {
         "answer": ("people", "Answer an agent's question."),
     },
     "Operate": {
-        "top": ("fleet", "Watch queues, workers and throughput."),
+        "top": ("top", "Watch queues, workers and throughput."),
         "doctor": ("fleet", "Check Redis, consumer groups, queues and workers."),
         "pause": ("fleet", "Stop a queue's runs from starting."),
         "resume": ("fleet", "Let a paused queue's runs start again."),

@@ -9,7 +9,7 @@ from rich.tree import Tree
 
 from runlane.cli.narration import decision, narrate
 from runlane.cli.options import out, safe
-from runlane.cli.wording import BRIEF, call, content, dollars, how_to_settle, line, span, state, value
+from runlane.cli.wording import BRIEF, call, content, cost_of, how_to_settle, line, span, state, value
 from runlane.producers import Client, Run
 from runlane.schemas import NotFoundError, RunInfo, events
 from runlane.schemas.events import Event
@@ -144,7 +144,7 @@ class _Drawing:
 def _heading(run: RunInfo, name: Text) -> Text:
     took = span(run.finished_at - (run.started_at or run.created_at)) if run.finished_at else None
     tokens = f"{run.tokens:,} tokens" if run.tokens else None
-    first = line(name, state(run.status, run.reason), took, tokens, dollars(run.cost))
+    first = line(name, state(run.status, run.reason), took, tokens, cost_of(run.tokens, run.cost))
     facts = {"run": run.id, "tenant": run.tenant, "thread": run.thread, "retried as": run.retried_as}
     second = safe(" · ".join(f"{label} {fact}" for label, fact in facts.items() if fact), "dim")
     return Text.assemble(first, "\n", second)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 import uvloop
 
-from runlane.cli.options import with_settings
+from runlane.cli.flags import with_settings
 from runlane.web import Gateway, GatewaySettings, serving
 from runlane.worker.process import load_app, on_stop_signals
 from runlane.worker.settings import WorkerSettings
@@ -34,16 +34,18 @@ def serve(settings: GatewaySettings) -> None:
 
 
 @commands.command()
-@with_settings(GatewaySettings, "web")
+@with_settings(GatewaySettings, "web", without=("redis",))
 @with_settings(WorkerSettings, "work", without=("redis", "processes"))
 def dev(
     web: GatewaySettings,
     work: WorkerSettings,
     app: Annotated[str, typer.Argument(metavar="[APP]", help="An App, as module:attribute.")] = _EXAMPLES,
+    # Never from RUNLANE_REDIS, where the examples could take a real fleet's runs.
+    redis: Annotated[str | None, typer.Option(metavar="<url>", help="A real Redis to use.")] = None,
 ) -> None:
     """Run a worker and the dashboard in one process. Without --redis, Redis is embedded and nothing is kept."""
     loaded = load_app(app)
-    web.redis = work.redis = web.redis or _EMBEDDED
+    web.redis = work.redis = redis or _EMBEDDED
 
     async def main() -> None:
         worker = Worker(loaded, work)

@@ -48,13 +48,17 @@ def age(then: float) -> str:
 
 
 def dollars(cost: float | None) -> str | None:
-    """Nothing where a model is free or its price unknown."""
+    """Nothing where there is no sum to show."""
     return None if not cost else f"${cost:,.2f}" if cost >= 1 else f"${cost:.4f}" if cost >= 0.0001 else "<$0.0001"
+
+
+def cost_of(tokens: int | None, cost: float | None) -> str | None:
+    return "cost unknown" if tokens and cost is None else dollars(cost)
 
 
 def used(usage: Usage) -> list[str | None]:
     tokens = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage.tokens else None
-    return [tokens, dollars(usage.cost)]
+    return [tokens, cost_of(usage.tokens, usage.cost)]
 
 
 def line(head: Text | str, *details: Text | str | None) -> Text:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from runlane.cli.options import with_settings
+from runlane.cli.flags import with_settings
 from runlane.worker.process import run_worker
 from runlane.worker.settings import WorkerSettings
 

@@ -58,10 +58,11 @@ async def _earlier_turns(client: Client, run: Run, thread: str | None) -> tuple[
     kept = []
     for turn in (client.get_run(one, tenant=run.tenant) for one in ids):
         with suppress(NotFoundError):
-            if (await turn.info()).status in ("completed", "escalated"):
+            info = await turn.info()
+            if info.status in ("completed", "escalated") and not info.retried_as:
                 kept.append(turn)
     missing = len(ids) - len(kept)
-    return kept, [f"Earlier turns left out, as expired or unfinished: {missing}."] if missing else []
+    return kept, [f"Earlier turns left out, as expired, unfinished or retried: {missing}."] if missing else []
 
 
 def _mocks(calls: list[CallRecord]) -> dict[str, list[dict[str, Any]]]:

@@ -23,9 +23,6 @@ from runlane.worker.app import App
 from runlane.worker.models import Model
 from runlane.worker.testing import embedded
 
-_WORKER: dict[str, Any] = {"replicas": 0, "metrics_port": None, "otel": False, "trace_events": 1}
-"""Whatever the RUNLANE_* variables say, since those are meant for production."""
-
 
 async def evaluate(
     app: App,
@@ -48,7 +45,7 @@ async def evaluate(
     started, stage = monotonic(), Stage()
     reports = [_empty_report(scenario, settings) for scenario in chosen]
 
-    worker = _WORKER | {"concurrency": settings.concurrency}
+    worker: dict[str, Any] = {"concurrency": settings.concurrency, "trace_events": 1}
     async with embedded(_without_schedules(app), model=model, deps=deps, tool=stage.stand_in_for, **worker) as client:
         names = {agent_name(app, scenario) for scenario in chosen}
         by_agent = {name: Cast(app, app.agents[name], list(stage.stand_ins)) for name in names}

@@ -1,9 +1,8 @@
 """The fleet as a whole, for operators."""
 
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator
 from datetime import timedelta
 from time import time
-from types import SimpleNamespace
 from typing import Annotated, Any, TypedDict, TypeVar, Unpack, get_args
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -19,8 +18,6 @@ from runlane.schemas.job import DEFAULT_QUEUE
 from runlane.schemas.result import Status
 
 T = TypeVar("T")
-
-METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _KINDS: dict[str, Any] = {
     "queue": Name,
@@ -142,43 +139,3 @@ def _checked(name: str, value: T) -> T:
 
 def _tenant_or_default(tenant: str | None) -> str:
     return controls.DEFAULT_TENANT if tenant is None else _checked("tenant", tenant)
-
-
-_QUEUE_GAUGES = {
-    "ready": ("ready_runs", "Runs that are ready. Running, deferred and waiting runs are not counted."),
-    "held": ("held_runs", "Ready runs that a free slot would not start."),
-    "due": ("due_runs", "Stock jobs, timers and dead workers' runs that no worker has taken in yet."),
-    "oldest_age": ("oldest_age_seconds", "How long the oldest ready or due run has waited."),
-    "paused": ("paused", "1 if the queue is paused."),
-    "max_backlog": ("max_backlog_runs", "The number of ready runs at which submitting is refused."),
-    "workers": ("workers", "Live worker processes."),
-    "slots": ("slots", "Slots of the queue's workers."),
-    "busy": ("busy_slots", "Slots in use."),
-    "throttled": ("throttled_slots", "Slots whose runs wait on a fleet-wide limit."),
-    "workers_wanted": ("workers_wanted", "Worker replicas that the work calls for."),
-}
-_FLEET_GAUGES = {
-    "running": ("running_runs", "Runs in slots."),
-    "waiting": ("waiting_runs", "Runs that wait for a person, a sub-agent or a model."),
-    "pending_requests": ("pending_requests", "Approvals, confirmations and questions that await a person."),
-    "unknown_keys": ("unknown_keys", "Business keys that are blocked by an unknown outcome."),
-    "memory_share": ("redis_memory_ratio", "Redis's memory in use, over its maxmemory. 0 if it has none."),
-    "refusing": ("redis_full", "1 while Redis is so full that submitting is refused."),
-}
-
-
-def render_metrics(overview: Overview) -> bytes:
-    """The fleet's gauges in Prometheus's text format. Counters and histograms come from the workers."""
-    from prometheus_client import generate_latest  # here, so that producers do not pay for the import
-    from prometheus_client.core import GaugeMetricFamily
-
-    def collect() -> Iterator[GaugeMetricFamily]:
-        for field, (name, meaning) in _QUEUE_GAUGES.items():
-            gauge = GaugeMetricFamily(f"runlane_queue_{name}", meaning, labels=["queue"])
-            for queue in overview.queues:
-                gauge.add_metric([queue.name], getattr(queue, field))
-            yield gauge
-        for field, (name, meaning) in _FLEET_GAUGES.items():
-            yield GaugeMetricFamily(f"runlane_{name}", meaning, getattr(overview, field))
-
-    return generate_latest(SimpleNamespace(collect=collect))

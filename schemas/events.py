@@ -78,6 +78,7 @@ class ModelRequested(Event):
     step: int
     attempt: int
     model: str
+    provider: str | None = None
 
 
 class ModelDelta(Event):

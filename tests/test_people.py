@@ -248,3 +248,18 @@ async def test_requests_reach_a_consumer_group(play, client):
     run, _ = await play([call(ask_user, question="Well?")], [ask_user])
     delivery = await anext(client.requests("pager"))
     assert [delivery.result] == await run.pending()
+
+
+async def test_a_resumed_run_goes_ahead_of_a_more_urgent_queue(redis_url, client):
+    model = ScriptedModel(
+        [call(ask_user, question="Well?"), lambda request: request.messages[0].content], repeat_last=True
+    )
+    app = App([Agent("a", model=model, tools=[ask_user])])
+    async with embedded(app, redis=redis_url, queue="bulk"):
+        run = await client.submit("a", "resumed", queue="bulk")
+        request = await the_request(run)
+    await client.submit("a", "new", queue="urgent")
+    await run.answer(request.id, "Yes")
+    async with embedded(app, redis=redis_url, queue="urgent,bulk", concurrency=1):
+        await run.result()
+    assert model.requests[1].messages[0].content == "resumed"

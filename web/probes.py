@@ -5,11 +5,12 @@ from contextlib import suppress
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from redis import RedisError
 
-from runlane.producers.fleet import METRICS_CONTENT_TYPE, render_metrics
 from runlane.web.access import FleetReader
 from runlane.web.errors import RESPONSES
+from runlane.web.gauges import render_metrics
 
 router = APIRouter(tags=["probes"])
 
@@ -42,4 +43,4 @@ async def metrics(caller: FleetReader) -> Response:
     with suppress(RedisError, TimeoutError):
         async with asyncio.timeout(_PATIENCE):
             text += render_metrics(await caller.client.fleet.overview())
-    return Response(text, media_type=METRICS_CONTENT_TYPE)
+    return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -10,6 +10,7 @@ from runlane.worker.compaction import is_crowded, make_room
 from runlane.worker.deltas import Deltas
 from runlane.worker.limits import check_shared_budget
 from runlane.worker.models import Model, ModelError, Reply, Request
+from runlane.worker.models.base import provider_of
 from runlane.worker.pacing import Booking
 from runlane.worker.prompt import Prompt
 from runlane.worker.recovery import Route
@@ -34,7 +35,8 @@ async def _attempt(run: Run, model: Model, prompt: Prompt) -> None:
     state = run.state
     booking = await run.runtime.paces[model].wait_turn(run)
     request = prompt.request(state.conversation)
-    requested = ModelRequested(step=state.step + 1, attempt=state.attempts + 1, model=model.name)
+    provider = provider_of(model)
+    requested = ModelRequested(step=state.step + 1, attempt=state.attempts + 1, model=model.name, provider=provider)
     run.emit(requested)
     began = monotonic()
     if run.job.stream:

@@ -14,7 +14,9 @@ from runlane.schemas.masking import keep_secret
 from runlane.schemas.result import EffectKind
 from runlane.worker.tools import Tool, ToolOptions, seconds, suggest
 
-_NEVER_SECRET = ("PATH", "HOME", "LANG", "LC_ALL", "TZ", "TMPDIR", "PYTHONPATH", "NODE_ENV", "Accept", "User-Agent")
+_SECRET_NAME = re.compile(r"auth|cookie|cred|key|pass|private|pwd|secret|session|sig|token|(\b|_)(dsn|pat)\b", re.I)
+_RANDOM_LOOKING = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{20,}")
+_PASSWORD_IN_URL = re.compile(r"://[^/:@]*:([^/]+)@")
 
 
 class MCPOptions(ToolOptions, total=False):
@@ -37,8 +39,7 @@ class MCPServer:
     Further keywords apply to every tool, and `options` to one. `only`, `exclude` and `options` go by the
     server's own names, without `prefix`.
 
-    The values of `env`, `headers` and the URL's query are masked wherever they turn up, but for those
-    named in `public`.
+    Credentials in `env`, `headers` and the URL are masked wherever they turn up, but for those named in `public`.
     """
 
     def __init__(
@@ -122,10 +123,13 @@ class MCPServer:
                 raise DefinitionError(f"{self!r} has no option {option!r}.{suggest(option, known)}")
 
     def _keep_secrets(self, public: Collection[str]) -> None:
-        exempt = {name.lower() for name in (*_NEVER_SECRET, *public)}
-        url = urlsplit(self.url)
-        keep_secret(unquote(url.password or ""))
+        """Masking covers the whole process, so taking `us-east-1` for a secret would garble every agent's results."""
+        exempt = {name.lower() for name in public}
         tokens = [(name, value.rpartition(" ")[2]) for name, value in self.headers.items()]  # after "Bearer"
-        for name, value in (*self.env.items(), *self.headers.items(), *tokens, *parse_qsl(url.query)):
-            if name.lower() not in exempt:
+        query = parse_qsl(urlsplit(self.url).query)
+        for name, value in (("url", self.url or ""), *self.env.items(), *self.headers.items(), *tokens, *query):
+            for password in _PASSWORD_IN_URL.findall(value):
+                keep_secret(password)
+                keep_secret(unquote(password))
+            if name.lower() not in exempt and (_SECRET_NAME.search(name) or _RANDOM_LOOKING.fullmatch(value.strip())):
                 keep_secret(value.strip())

@@ -16,6 +16,7 @@ from runlane.schemas.errors import DefinitionError
 from runlane.schemas.rates import Rate
 from runlane.worker.compaction import estimate_tokens
 from runlane.worker.models import Model, ModelError
+from runlane.worker.models.base import provider_of
 from runlane.worker.recovery import LONGEST_WAIT_IN_SLOT
 from runlane.worker.run import Run
 from runlane.worker.tools import suggest
@@ -153,5 +154,5 @@ class Paces:
 
 
 def _names(model: Model) -> list[str]:
-    provider = getattr(model, "provider", None)
+    provider = provider_of(model)
     return [f"{provider}:{model.name}", model.name] if provider else [model.name]

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import uvloop
 from redis import RedisError
@@ -26,10 +27,14 @@ _THREAD_ALLOWANCE = 3.0
 
 
 def load_app(target: str) -> App:
-    """Import `module:attribute`, looking in the working directory first."""
+    """Import `module:attribute` or `path.py:attribute`, looking in the working directory first."""
     module_name, _, attribute = target.partition(":")
-    module_name, attribute = module_name.removesuffix(".py").replace("/", "."), attribute or "app"
-    sys.path.insert(0, os.getcwd())
+    path, attribute = Path(module_name.removesuffix(".py")), attribute or "app"
+    is_below_here = not path.is_absolute() and ".." not in path.parts
+    module_name = ".".join(path.parts) if is_below_here else path.name
+    sys.path.insert(0, os.getcwd() if is_below_here else str(path.parent.resolve()))
+    if not all(module_name.split(".")):
+        raise DefinitionError(f"{target!r} names no module. Name an app as module:attribute.")
     try:
         module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:

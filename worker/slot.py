@@ -9,7 +9,7 @@ from runlane.broker.claims import Claim
 from runlane.broker.closing import close
 from runlane.broker.journal import Journal, LostRunError, Observer, recall
 from runlane.broker.writer import Writer
-from runlane.schemas.ending import Ending, describe, failed
+from runlane.schemas.ending import Ending, describe, escalated, failed
 from runlane.schemas.events import Event
 from runlane.schemas.job import DEFAULT_LIMITS
 from runlane.schemas.thread import Memory
@@ -116,7 +116,9 @@ class Slot:
         """A run whose journal cannot be read or ended still owes a result, and must not come round again."""
         if self.journal and self.journal.exited:
             return
-        ending = failed(f"The run could not be carried on: {describe(error)}")
+        problem = f"The run could not be carried on: {describe(error)}"
+        is_unread = self.claim.seq and not self.journal  # so what it has done is not known
+        ending = escalated("unknown_outcome", problem) if is_unread else failed(problem)
         journal = self.journal or Journal(self.claim, writer, DEFAULT_LIMITS, Memory(), ())
         journal.on_commit, self.claim.thread_key = observe, None
         with suppress(LostRunError):

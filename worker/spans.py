@@ -13,6 +13,7 @@ from runlane.schemas import events
 from runlane.schemas.base import digest
 from runlane.schemas.messages import Usage, text_of
 
+_PROVIDER_NAMES = {"azure": "azure.ai.openai", "gemini": "gcp.gemini", "mistral": "mistral_ai", "xai": "x_ai"}
 _FINISH_REASONS = {"done": "stop", "refusal": "content_filter"}
 _NOTED = ("run.resumed", "run.throttled", "input.requested", "input.received", "context.compacted", "answer.rejected")
 _NOTED_FIELDS = {"worker", "takeover", "limit", "seconds", "kind", "tool", "verdict"}
@@ -95,7 +96,11 @@ def _model_spans(run_id: str, journal: Sequence[events.Event], content: bool) ->
         elif attempt and isinstance(event, events.RunResumed | events.RunFinished | events.ModelRequested):
             attempt.close(event.at, "failed" if getattr(event, "status", None) == "failed" else "interrupted")
         if isinstance(event, events.ModelRequested):
-            attributes = {"gen_ai.operation.name": "chat", "gen_ai.request.model": event.model}
+            attributes = {
+                "gen_ai.operation.name": "chat",
+                "gen_ai.provider.name": _PROVIDER_NAMES.get(event.provider or "", event.provider),
+                "gen_ai.request.model": event.model,
+            }
             span_id = _span_id("model", run_id, event.seq)
             spans.append(Span(f"chat {event.model}", span_id, event.at, attributes, is_client=True))
     return spans

@@ -86,7 +86,11 @@ async def embedded(
         "redis": f"memory://{secrets.token_hex(8)}",
         "drain": 0,
         "log_level": "error",
+        # RUNLANE_* variables are meant for production.
         "queue": "default",
+        "replicas": 0,
+        "metrics_port": None,
+        "otel": False,
     }
     worker = Worker(app, WorkerSettings(**defaults | settings), Overrides(model, deps, tool))
     async with running(worker), Client(worker.settings.redis) as client:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, overload
 from pydantic_core import to_json, to_jsonable_python
 
 from runlane.schemas.base import check_nesting
-from runlane.schemas.ending import Ending
+from runlane.schemas.ending import Ending, describe, failed
 from runlane.schemas.errors import DefinitionError
 from runlane.schemas.job import DEFAULT_LIMITS, Limits
 from runlane.schemas.messages import text_of
@@ -71,10 +71,10 @@ class Workflow(Runnable):
         steps = Steps(run)
         try:
             value = await steps.supervise(self.body(Flow(run, steps), text_of(run.job.input)))
-        except StepError:
+        except StepError as error:
             if (ending := exhaustion(run)) and ending.reason in ("tokens", "cost"):  # which is what stopped the child
                 return ending
-            raise
+            return failed(describe(error))
         output = check_nesting(to_jsonable_python(value, by_alias=True, inf_nan_mode="null"))
         return Ending("completed", output=output, message=output if isinstance(output, str) else "")
 

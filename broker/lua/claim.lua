@@ -1,4 +1,4 @@
--- Takes ready runs for a worker: from its queues in order, resumed runs first, then lanes in turn.
+-- Takes ready runs for a worker: resumed runs first, then from its queues in order, their lanes in turn.
 --
 -- args: owner, lease, queues, agents (a set), want, free (its slots), suspect (whether it may take one),
 --   jammed (a set: agents whose new runs it does not want)
@@ -102,11 +102,13 @@ local function serve_in_turn(queue, lanes)
   end
 end
 
-for _, queue in ipairs(args.queues) do
-  if want == 0 then break end
-  local by_kind = {suspect = {}, resumed = {}, new = {}}
-  for _, lane in ipairs(open_lanes(queue)) do table.insert(by_kind[lane.kind], lane) end
-  for _, kind in ipairs({'suspect', 'resumed', 'new'}) do serve_in_turn(queue, by_kind[kind]) end
+local open = {}
+for i, queue in ipairs(args.queues) do
+  open[i] = {suspect = {}, resumed = {}, new = {}}
+  for _, lane in ipairs(open_lanes(queue)) do table.insert(open[i][lane.kind], lane) end
+end
+for _, kind in ipairs({'suspect', 'resumed', 'new'}) do
+  for i, queue in ipairs(args.queues) do serve_in_turn(queue, open[i][kind]) end
 end
 
 local free = args.free - (#reply - 2)

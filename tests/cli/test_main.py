@@ -10,8 +10,8 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from runlane.cli.flags import with_settings
 from runlane.cli.main import SECTIONS
-from runlane.cli.options import with_settings
 from runlane.worker import WorkerSettings
 from tests.support.processes import ROOT, RedisServer, free_port
 

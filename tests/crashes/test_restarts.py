@@ -72,7 +72,7 @@ async def seqs_of(run):
     return [event.seq async for event in run.events()]
 
 
-async def test_a_run_whose_journal_is_short_fails_rather_than_repeat_an_effect(rig, redis_server):
+async def test_a_run_whose_journal_is_short_escalates_rather_than_repeat_an_effect(rig, redis_server):
     await rig.worker(lease=60)
     run = await submit(rig, "run", call("pay", "bill"), call("wire", "rent"))
     await run.wait(30)
@@ -81,5 +81,5 @@ async def test_a_run_whose_journal_is_short_fails_rather_than_repeat_an_effect(r
     await run.approve(request.id)
 
     result = await run.result(30)
-    assert result.status == "failed" and "journal" in result.error
+    assert result.reason == "unknown_outcome" and "journal" in result.error
     assert len(rig.ledger.deeds()) == 1

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runlane.schemas import DefinitionError
-from runlane.worker import App, Schedule
+from runlane.worker import Agent, App, Schedule, ask_user
+from runlane.worker.testing import ScriptedModel, call
 from tests.fleet.support import finish
 from tests.support.runs import eventually
 
@@ -145,3 +146,14 @@ def test_an_app_checks_its_schedules(gate):
         App([gate.agent], schedules=[Schedule("agnet", "Hello", hour=9)])
     with pytest.raises(DefinitionError, match="Give each a name="):
         App([gate.agent], schedules=[Schedule("agent", "Hello", hour=9), Schedule("agent", "Bye", hour=17)])
+
+
+async def test_a_tick_never_answers_a_question(client, start):
+    asker = Agent("agent", model=ScriptedModel([call(ask_user, question="Send it?")]), tools=[ask_user])
+    await start(App([asker], schedules=[Schedule("agent", "Report", second=EACH_SECOND, thread="daily")]))
+
+    async def two_runs():
+        runs = (await client.runs()).runs
+        return runs if len(runs) > 1 else None
+
+    assert (await eventually(two_runs))[-1].status == "waiting"

@@ -7,8 +7,8 @@ import socket
 import pytest
 from redis import ConnectionError
 
-from runlane.producers.fleet import render_metrics
 from runlane.schemas import DefinitionError, Usage
+from runlane.web.gauges import render_metrics
 from runlane.worker import Agent, ToolError, tally, telemetry, tool
 from runlane.worker.models import ModelError, Reply
 from runlane.worker.testing import ScriptedModel, call

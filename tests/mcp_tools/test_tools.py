@@ -170,14 +170,16 @@ async def test_a_large_result_is_clipped_and_not_lost(host, use):
     assert finished.content.endswith("more characters]")
 
 
-async def test_headers_are_sent_and_masked_unless_public(hosted, use):
-    headers = {"Authorization": "Bearer a7c1e09b55d2\n", "X-Region": "north-by-north-west"}
-    server = MCPServer(url=f"{hosted.url}?key=5d1f7e22c0ab", headers=headers, public=["x-region"])
+async def test_headers_are_sent_and_only_credentials_are_masked(hosted, use):
+    headers = {"Authorization": "Bearer a7c1e09b55d2\n", "X-Region": "north-by-north-west", "X-Key-Id": "key-one-two"}
+    headers |= {"X-Thing": "9f8e7d6c5b4a39281706f5e4", "X-Db": "postgres://me:hunter-two@db"}
+    server = MCPServer(url=f"{hosted.url}?key=5d1f7e22c0ab", headers=headers, public=["x-key-id"])
     caller = await use(server)
     assert (await caller("leak")).content == "I was given [masked]."
     assert hosted.headers["authorization"] == "Bearer a7c1e09b55d2"
-    told = await caller("reply", result={"content": texts("north-by-north-west 5d1f7e22c0ab")})
-    assert told.content == "north-by-north-west [masked]"
+    words = "north-by-north-west key-one-two 5d1f7e22c0ab 9f8e7d6c5b4a39281706f5e4 hunter-two"
+    told = await caller("reply", result={"content": texts(words)})
+    assert told.content == "north-by-north-west key-one-two [masked] [masked] [masked]"
     assert repr(server) == f"MCPServer('127.0.0.1:{hosted.port}')"
 
 

@@ -17,7 +17,7 @@ def call(gateway, path, key, body=None):
 
 
 def test_dev_runs_the_examples_with_nothing_set_up():
-    with GatewayProcess("dev") as dev:
+    with GatewayProcess("dev", redis="redis://127.0.0.1:1") as dev:
         assert "nothing is kept" in dev.banner
         assert dev.link.startswith("http://127.0.0.1:")
         key = dev.link.partition("#key=")[2]

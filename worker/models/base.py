@@ -72,3 +72,8 @@ class Model(Protocol):
     def name(self) -> str: ...
 
     async def reply(self, request: Request) -> Reply: ...
+
+
+def provider_of(model: Model) -> str | None:
+    provider = getattr(model, "provider", None)
+    return provider if isinstance(provider, str) else None
