@@ -65,6 +65,7 @@ class Pool:
         self._heads: dict[Headers, bytes] = {}
         self._calls: set[Call] = set()
         self._idle: deque[tuple[Connection, float]] = deque()
+        self._unsent: list[tuple[asyncio.Transport, tuple[bytes, bytes]]] = []
         self._watchdog: asyncio.TimerHandle | None = None
 
     async def close(self) -> None:
@@ -79,7 +80,9 @@ class Pool:
         protocol = connection.protocol
         assert protocol is not None and protocol.transport is not None
         head = self._heads.get(headers) or self._make_head(headers)
-        protocol.transport.writelines((b"%b%d\r\n\r\n" % (head, len(body)), body))
+        if not self._unsent:
+            self._loop.call_soon(self._write)
+        self._unsent.append((protocol.transport, (b"%b%d\r\n\r\n" % (head, len(body)), body)))
         call = Call(connection, protocol, streamed)
         self._calls.add(call)
         if self._watchdog is None:
@@ -95,6 +98,13 @@ class Pool:
         else:
             call.protocol.abort()
             call.connection.close()
+
+    def _write(self) -> None:
+        """All together, since each system call evicts the interpreter from the processor's caches."""
+        unsent, self._unsent = self._unsent, []
+        for transport, request in unsent:
+            if not transport.is_closing():
+                transport.writelines(request)
 
     def _reuse(self) -> Connection | None:
         while self._idle:
