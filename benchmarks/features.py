@@ -1,10 +1,13 @@
 """each feature at a usual size and at ten times that; per run, or per call of the client"""
 
+import asyncio
 import subprocess
 import sys
 import time
 
 from benchmarks.rig import Rig, cpu_seconds, show
+from runlane.evals import evaluate, load_scenarios
+from runlane.examples.app import app as examples
 from tests.support.processes import ROOT
 
 WORK = {
@@ -61,6 +64,13 @@ def listing(rig, stored):
     return {name: milliseconds(lambda given=given: rig.client.runs(**given), 20) for name, given in filters.items()}
 
 
+def evaluating(trials):
+    scenarios = load_scenarios(ROOT / "examples/scenarios")
+    began = time.process_time()
+    asyncio.run(evaluate(examples, scenarios, trials=trials)).assert_passed()
+    return {"cpu_ms per trial": (time.process_time() - began) / trials / len(scenarios) * 1000}
+
+
 def command(rig, *arguments):
     line = [sys.executable, "-m", "runlane.cli", *arguments]
     options = {"cwd": ROOT, "env": {"RUNLANE_REDIS": rig.server.url}, "check": True, "capture_output": True}
@@ -71,6 +81,15 @@ def main(_):
     with Rig() as rig:
         for name, (agent, runs, job) in WORK.items():
             show({name: rig.time_runlane(agent, runs, job)})
+        for count in (5, 50):
+            show(
+                {
+                    f"{count} MCP calls in a turn": rig.time_runlane(
+                        f"calls-{count}", 2500 // count, app="benchmarks.mcp_app"
+                    )
+                }
+            )
+        show({f"the example evals, {count} trials each": evaluating(count) for count in (2, 20)})
         show({f"a thread of {count:,} runs": one_more_message(rig, count) for count in (10, 100, 1000)})
         show({f"a journal of {count:,} steps": resuming(rig, count) for count in (100, 1000)})
         show({f"listing among {count:,} runs": listing(rig, count) for count in (10_000, 100_000)})

@@ -68,12 +68,12 @@ class Rig(ExitStack):
         return process
 
     @contextmanager
-    def worker(self, **settings):
+    def worker(self, app="benchmarks.app", **settings):
         """`runlane worker` on an empty Redis, at default settings but for these, logging to a file."""
         self.redis.flushall()
         log = self.folder / "worker.log"
         log.unlink(missing_ok=True)
-        worker = WorkerProcess("benchmarks.app:app", self.server.url, log, self.env, **settings)
+        worker = WorkerProcess(app, self.server.url, log, self.env, **settings)
         try:
             yield worker.wait_ready().process.pid
         finally:
