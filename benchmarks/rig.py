@@ -19,6 +19,8 @@ _data = os.environ.get("RUNLANE_TEST_DATA")
 BASELINE = Path(_data, "baseline") if _data else None
 """Holds `peers.py` and `model_server.py`: an independent definition of the reference run and its peers."""
 
+_NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "DO_NOT_TRACK": "1"}
+
 
 def cpu_seconds(pid):
     """Of all the process's threads, user and system, from the kernel's own clock for it."""
@@ -56,7 +58,7 @@ class Rig(ExitStack):
         self.redis = self.server.redis
         self.client = self.enter_context(SyncClient(self.server.url))
         self.model_port = free_port()
-        self.env = {"REDIS_PORT": str(self.server.port), "MODEL_PORT": str(self.model_port)}
+        self.env = _NO_TELEMETRY | {"REDIS_PORT": str(self.server.port), "MODEL_PORT": str(self.model_port)}
         if model_server:
             self.start(*model_server, str(self.model_port))
             wait_until(lambda: _is_open(self.model_port))

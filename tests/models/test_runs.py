@@ -1,5 +1,7 @@
 """Whole runs over HTTP, through a worker."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
@@ -90,6 +92,22 @@ async def test_a_stream_that_drops_after_five_tokens_is_rebuilt_as_the_answer(se
         events = [event async for event in run.events()]
     assert (await events_of(run, "model.delta"))[0].text == "a"
     assert streamed_text(events) == events[-1].output == "The answer"
+
+
+async def test_a_long_trickle_of_tokens_arrives_whole(serve_real):
+    words = [f"{number} " for number in range(120)]
+
+    async def trickle(writer):
+        writer.write(fake.head())
+        for word in words:
+            writer.write(fake.chunk(fake.events(fake.delta(content=word))))
+            await asyncio.sleep(0.004)
+        writer.write(fake.chunk(fake.events(fake.delta("stop"), "[DONE]")) + fake.chunk(b""))
+
+    async with serving(trickle) as provider:
+        runlane = await serve_real(Agent("a", model=OpenAIChat("m", base_url=provider.url)))
+        events = [event async for event in (await runlane.submit("a", "Hi", stream=True)).events()]
+    assert streamed_text(events) == events[-1].output == "".join(words)
 
 
 async def test_a_key_that_a_provider_or_a_tool_echoes_is_kept_nowhere(capsys, redis_server, serve_real):

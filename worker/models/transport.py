@@ -17,6 +17,8 @@ MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_STREAM_BYTES = 64 * 1024 * 1024  # each token comes in about 250 bytes of framing
 _MAX_ERROR_BYTES = 256 * 1024
 _LINGER_SECONDS = 0.25
+_GATHER_SECONDS = 0.02
+"""Waking for each token of a long reply costs more than reading it, and readers get text in batches anyway."""
 _NETWORK_FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
@@ -67,14 +69,17 @@ async def _read_error(content: aiohttp.StreamReader) -> bytes:
 
 
 async def _read_stream(call: Call, content: aiohttp.StreamReader, reader: Reader) -> Reply:
-    parser, size = EventParser(), 0
+    parser, size, reads = EventParser(), 0, 0
     while not (reader.ended or content.at_eof()):
         chunk = await content.readany()
         call.heard = monotonic()
-        size += len(chunk)
+        size, reads = size + len(chunk), reads + 1
         if size > MAX_STREAM_BYTES:
             raise failure(f"the stream passed the limit of {MAX_STREAM_BYTES >> 20} MiB", "invalid_reply")
         reader.read_events(parser.feed(chunk))
+        is_trickling = reads > 50 and len(chunk) < 4096 and call.heard - call.started > 0.25
+        if is_trickling and not (reader.ended or content.is_eof()):
+            await asyncio.sleep(_GATHER_SECONDS)
     if not content.is_eof():
         # The end of the HTTP message is usually a moment behind, and saves the connection for reuse.
         with suppress(*_NETWORK_FAULTS):
