@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from benchmarks import tools
-from runlane.schemas import Limits
+from runlane.schemas import Limits, Rate
 from runlane.worker import Agent, App, Flow, tool, workflow
 from runlane.worker.models import AnthropicMessages, OpenAIChat, OpenAIResponses, Prices
 
@@ -29,8 +29,8 @@ def plain_refund(order_id: str, reason: str) -> dict:
     return {"refunded": True, "amount": 42.0}
 
 
-def agent(name, script=None, uses=(get_order, refund_order), client=OpenAIChat, **options):
-    model = client("bench", base_url=tools.base_url(script or name), api_key="none", prices=Prices(input=1, output=4))
+def agent(name, script=None, uses=(get_order, refund_order), client=OpenAIChat, model="bench", **options):
+    model = client(model, base_url=tools.base_url(script or name), api_key="none", prices=Prices(input=1, output=4))
     return Agent(name, model=model, instructions=tools.INSTRUCTIONS, tools=uses, **options)
 
 
@@ -72,5 +72,7 @@ app = App(
         *(agent(f"{pace}-1000") for pace in ("burst", "paced")),
         chain,
         fan,
-    ]
+        *(agent(name, model=name) for name in tools.RATES),
+    ],
+    rates={name: Rate(**rate) for name, rate in tools.RATES.items()},
 )

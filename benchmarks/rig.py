@@ -69,12 +69,15 @@ class Rig(ExitStack):
         self.callback(process.kill)
         return process
 
-    @contextmanager
-    def worker(self, app="benchmarks.app", **settings):
-        """`runlane worker` on an empty Redis, at default settings but for these, logging to a file."""
+    def worker(self, **settings):
+        """A lone worker on an empty Redis."""
         self.redis.flushall()
-        log = self.folder / "worker.log"
-        log.unlink(missing_ok=True)
+        return self.another_worker(**settings)
+
+    @contextmanager
+    def another_worker(self, app="benchmarks.app", **settings):
+        """`runlane worker`, at default settings but for these, logging to a file."""
+        log = self.folder / f"worker-{time.monotonic_ns()}.log"
         worker = WorkerProcess(app, self.server.url, log, self.env, **settings)
         try:
             yield worker.wait_ready().process.pid

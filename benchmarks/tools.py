@@ -1,8 +1,9 @@
-"""The tools that runlane and its peers are timed with."""
+"""The tools and settings that runlane and its peers are timed with."""
 
 import os
 
 INSTRUCTIONS = "You are a support agent. Look orders up before you discuss them."
+RATES = {"by-requests": {"requests": 6000}, "by-tokens": {"tokens": 1_000_000}}
 _PAGE = "All work and no play makes a dull agent. " * 122
 
 

@@ -8,6 +8,7 @@ from types import ModuleType
 
 import pytest
 
+from benchmarks import chart
 from runlane.worker.testing import ScriptedModel, call
 from tests.support.processes import ROOT
 
@@ -58,3 +59,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_chart_shows_the_tables_figures():
+    assert chart.PICTURE.read_text() == chart.draw()
