@@ -20,6 +20,7 @@ expect.set_options(timeout=20_000)
 
 @pytest.fixture
 async def page():
+    """Ask for it last, so that it closes before the gateway does."""
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(
             executable_path=require("chromium", "chromium-browser", "google-chrome"),
@@ -42,7 +43,7 @@ async def assert_no_markup(page):
     assert await page.locator("main img, main script, main b").count() == 0
 
 
-async def test_a_run_is_submitted_streamed_edited_approved_and_finished(page, bare_api, serve):
+async def test_a_run_is_submitted_streamed_edited_approved_and_finished(bare_api, serve, page):
     go_on, paid = asyncio.Event(), []
 
     @tool(effect="read")
@@ -106,7 +107,7 @@ async def test_a_run_is_submitted_streamed_edited_approved_and_finished(page, ba
     await expect(page.get_by_role("region", name="Cost")).to_contain_text("$0.03")
 
 
-async def test_the_timeline_shows_overlaps_retries_and_sub_agents(page, bare_api, serve, client):
+async def test_the_timeline_shows_overlaps_retries_and_sub_agents(bare_api, serve, client, page):
     @tool(effect="read")
     async def slow(name: str) -> str:
         """Take a while."""
@@ -139,7 +140,7 @@ async def test_the_timeline_shows_overlaps_retries_and_sub_agents(page, bare_api
     await expect(page.locator("h1")).to_have_text("chat/1")
 
 
-async def test_the_timeline_marks_a_takeover(page, bare_api, serve, client, start_worker, redis_url):
+async def test_the_timeline_marks_a_takeover(bare_api, serve, client, start_worker, redis_url, page):
     worker = await asyncio.to_thread(start_worker, "tests.web.support:stuck_app", redis_url, lease=0.5)
     run = await client.submit("agent", "hello")
     await page.goto(f"{bare_api.url}/#key=admin-secret")
@@ -153,7 +154,7 @@ async def test_the_timeline_marks_a_takeover(page, bare_api, serve, client, star
     await expect(page.locator(".bar.lost + .bar.model")).to_be_visible()
 
 
-async def test_the_inbox_the_list_cancel_and_retry_work_by_keyboard(page, api, client):
+async def test_the_inbox_the_list_cancel_and_retry_work_by_keyboard(api, client, page):
     asked, refused = await api.run("question"), await api.run("approval")
     failed, doomed = await api.run("fail"), await client.submit("agent", "later", delay=3600)
     keys = page.keyboard

@@ -53,6 +53,7 @@ end
 -- Shares `count` runs among the idle workers that have `agent`, by how much room each has.
 local function ring(queue, agent, count)
   local idle = call('ZREVRANGE', KEY.idle .. queue, 0, 255, 'WITHSCORES')
+  if #idle > 0 and agent ~= '' and call('SISMEMBER', KEY.paused, queue) == 1 then return end  -- resuming rings
   local chosen, room = {}, 0
   for i = 1, #idle, 2 do
     if #chosen == count then break end
