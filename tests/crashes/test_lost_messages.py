@@ -4,6 +4,7 @@ import asyncio
 from contextlib import closing
 
 import pytest
+import redis
 import uvloop
 
 from runlane.broker import keys
@@ -146,7 +147,7 @@ async def test_the_approving_client_goes_straight_after_its_write(rig, proxy):
 
     async with Client(proxy.url) as approver:
         lost = proxy.lose_reply(to=request.id.encode(), then_block=True)
-        with pytest.raises(Exception, match=r"(?i)connection|reset"):
+        with pytest.raises(redis.ConnectionError):
             await approver.get_run(run.id).approve(request.id, by="ann")
 
     assert lost.is_set()
