@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from runlane.broker import keys, reading
 from runlane.broker.link import Link
-from runlane.schemas.result import Result, RunInfo, Status
+from runlane.schemas.result import Result, Status
 
 _BATCH = 25
 _BLOCK_MS = 2000
@@ -30,7 +30,7 @@ async def journals(link: Link, selection: Selection, follow: bool) -> AsyncGener
 
     run_ids: list[str] = []
     also_in_stream: set[str] = set()
-    async for run in _kept(link, selection):
+    async for run in reading.every_run(link, selection.status, selection.agent, selection.tenant, selection.since):
         if run.finished_at or not follow:
             run_ids.append(run.id)
         if follow and run.finished_at and run.finished_at > began - 1:
@@ -47,25 +47,6 @@ async def journals(link: Link, selection: Selection, follow: bool) -> AsyncGener
             new = [one.run_id for one in results if selection.has(one) and one.run_id not in also_in_stream]
             for journal in await _read(link, new):
                 yield journal
-
-
-async def _kept(link: Link, selection: Selection) -> AsyncGenerator[RunInfo, None]:
-    cursor = None
-    while True:
-        page = await reading.list_runs(
-            link,
-            status=selection.status,
-            agent=selection.agent,
-            tenant=selection.tenant,
-            since=selection.since,
-            until=None,
-            cursor=cursor,
-            limit=1000,
-        )
-        for run in page.runs:
-            yield run
-        if not (cursor := page.cursor):
-            return
 
 
 async def _read(link: Link, run_ids: Sequence[str]) -> list[bytes]:

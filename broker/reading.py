@@ -1,5 +1,6 @@
 """Read runs, journals, threads and requests. Nothing here writes or blocks."""
 
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 from runlane.broker import keys
@@ -65,6 +66,26 @@ async def list_runs(
         if not last or len(runs) >= limit:
             return RunPage(runs=runs, cursor=text(last))
         before = f"({last.decode()}"
+
+
+async def every_run(
+    link: Link,
+    status: Status | None,
+    agent: str | None,
+    tenant: str | None,
+    since: float | None,
+    until: float | None = None,
+) -> AsyncGenerator[RunInfo, None]:
+    """All that match, newest first."""
+    cursor = None
+    while True:
+        page = await list_runs(
+            link, status=status, agent=agent, tenant=tenant, since=since, until=until, cursor=cursor, limit=PAGE
+        )
+        for run in page.runs:
+            yield run
+        if not (cursor := page.cursor):
+            return
 
 
 async def read_page(link: Link, run_id: str, tenant: str | None, after: int) -> Page:

@@ -8,10 +8,9 @@ from runlane.broker import keys
 from runlane.broker.link import Link
 from runlane.broker.scripts import Script
 from runlane.schemas.base import Stored
-from runlane.schemas.fleet import AgentInfo, Overview, QueueInfo, WorkerInfo
+from runlane.schemas.fleet import AgentInfo, Overview, QueueInfo, Totals, WorkerInfo
 
 _SURVEY = Script("survey")
-_DEFAULT_MAX_BACKLOG = 1_000_000
 _BOTTLENECK = 0.1
 """With this share of running runs waiting on a fleet-wide limit, more slots would only make that wait longer."""
 
@@ -21,16 +20,6 @@ class ReplicaShape(Stored):
 
     slots: int = 256
     schedules: bool = False
-
-
-class _Totals(Stored):
-    at: float
-    running: int
-    waiting: int
-    pending_requests: int
-    unknown_keys: int
-    memory_share: float
-    refusing: bool
 
 
 class _Queue(Stored):
@@ -44,7 +33,7 @@ class _Queue(Stored):
     paused: bool
     needs_a_worker: bool
     """It has runs whose agent nobody has, or whose model is at its limit."""
-    max_backlog: int = _DEFAULT_MAX_BACKLOG
+    max_backlog: int
     agents: dict[str, int] | tuple[()]
     """The embedded Redis writes an empty table as a list."""
     shape: ReplicaShape | None = None
@@ -56,7 +45,7 @@ async def publish_shape(link: Link, queues: Sequence[str], shape: ReplicaShape) 
 
 async def survey(link: Link, names: Sequence[str], *, and_others: bool) -> Overview:
     raw_totals, raw_workers, raw_queues = await _SURVEY(link, queues=names, all=and_others)
-    totals = _Totals.model_validate_json(raw_totals)
+    totals = Totals.model_validate_json(raw_totals)
     workers = sorted(map(WorkerInfo.model_validate_json, raw_workers), key=lambda worker: worker.name)
     queues = sorted(map(_Queue.model_validate_json, raw_queues), key=lambda queue: queue.name)
     return Overview(

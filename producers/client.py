@@ -133,13 +133,11 @@ class Client:
         limit: int = 50,
     ) -> RunPage:
         """List runs, newest first. `since` and `until` go by the time of submission. No tenant means all."""
-        if status not in (None, *get_args(Status)):
-            raise ValueError(f"status must be one of {', '.join(get_args(Status))}.")
         if cursor and not (cursor.isascii() and cursor.isdigit() and len(cursor) < 20):
             raise ValueError("cursor must be the `cursor` of an earlier page.")
         return await reading.list_runs(
             self._link,
-            status=status,
+            status=_status(status),
             agent=agent,
             tenant=tenant,
             since=_epoch(since),
@@ -158,20 +156,8 @@ class Client:
         until: Moment | None = None,
     ) -> list[Run]:
         """Retry every run that matches, oldest first. Those already retried, or that cannot be, are passed over."""
-        matching, cursor = [], None
-        while True:
-            page = await self.runs(
-                status=status,
-                agent=agent,
-                tenant=tenant,
-                since=since,
-                until=until,
-                cursor=cursor,
-                limit=MAX_PAGE,
-            )
-            matching += [run for run in page.runs if not run.retried_as]
-            if not (cursor := page.cursor):
-                break
+        found = reading.every_run(self._link, _status(status), agent, tenant, _epoch(since), _epoch(until))
+        matching = [run async for run in found if not run.retried_as]
         retries = []
         for info in reversed(matching):
             with suppress(ConflictError, NotFoundError):
@@ -254,6 +240,12 @@ def _prepare(job: Job | Mapping[str, Any], label: str = "The job") -> Admission:
         return Admission.submitted(job if isinstance(job, Submission) else Submission.model_validate(dict(job)))
     except ValidationError as error:
         raise InvalidJobError(f"{label} is malformed: {explain(error)}") from None
+
+
+def _status(status: Status | None) -> Status | None:
+    if status not in (None, *get_args(Status)):
+        raise ValueError(f"status must be one of {', '.join(get_args(Status))}.")
+    return status
 
 
 def _epoch(moment: Moment | None) -> float | None:

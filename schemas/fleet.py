@@ -61,13 +61,8 @@ class AgentInfo(Stored):
     ready: int
 
 
-class Overview(Stored):
-    """The whole fleet at one moment."""
-
+class Totals(Stored):
     at: float
-    queues: list[QueueInfo]
-    workers: list[WorkerInfo]
-    agents: list[AgentInfo]
     running: int
     waiting: int
     """Runs that wait, in no slot, for a person, a sub-agent or a model that is down."""
@@ -77,6 +72,14 @@ class Overview(Stored):
     """Of Redis's `maxmemory`. Zero if it has none."""
     refusing: bool
     """Redis is so full that submitting is refused."""
+
+
+class Overview(Totals):
+    """The whole fleet at one moment."""
+
+    queues: list[QueueInfo]
+    workers: list[WorkerInfo]
+    agents: list[AgentInfo]
 
 
 class TenantCaps(Written):

@@ -9,7 +9,6 @@
 --include admission
 --include memory
 
-local DEFAULT_MAX_BACKLOG = 1000000
 local RUN_BYTES = 1000
 
 local full = false
@@ -23,7 +22,7 @@ local room, limits = {}, {}
 local function refusal(queue)
   if full then return 'memory', '' end
   if not room[queue] then
-    limits[queue] = tonumber(call('HGET', KEY.max_backlog, queue) or DEFAULT_MAX_BACKLOG)
+    limits[queue] = max_backlog(queue)
     room[queue] = limits[queue] - tonumber(call('HGET', KEY.backlog, queue) or 0)
   end
   room[queue] = room[queue] - 1

@@ -91,7 +91,7 @@ for i, name in ipairs(names) do
     ready = tonumber(call('HGET', KEY.backlog, name) or 0),
     due = call('ZCOUNT', KEY.queue .. name, '-inf', now) + math.floor((stranded[name] or 0) + 0.5),
     paused = call('SISMEMBER', KEY.paused, name) == 1,
-    max_backlog = call('HGET', KEY.max_backlog, name) or nil,
+    max_backlog = digits(max_backlog(name)),
     shape = cjson.decode(call('HGET', KEY.replica_shape, name) or 'null'),
   }
   look_at_lanes(name, queue)

@@ -12,3 +12,9 @@ local function memory_share(more)
   local limit = field('maxmemory')
   return limit > 0 and (field('used_memory') + more) / limit or 0
 end
+
+local DEFAULT_MAX_BACKLOG = 1000000
+
+local function max_backlog(queue)
+  return tonumber(call('HGET', KEY.max_backlog, queue) or DEFAULT_MAX_BACKLOG)
+end
