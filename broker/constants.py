@@ -19,3 +19,6 @@ ORPHANED = "Its parent run ended."
 
 WRITE_RECEIPT_MS = 20_000
 """How long the receipt of a submit or a decision lasts. A client asks for it sooner than that, or gives up."""
+
+THREADS_IN_A_RANGE = 512
+"""A range of the thread index is split at this size. A listing reads up to two ranges whole, and glances at others."""

@@ -40,8 +40,10 @@ class Keys:
     THREAD_RUNS = "runlane:thread:runs:"  # + thread key; list of unfinished runs, the active one first
     THREAD_INTERRUPTED = "runlane:thread:interrupted:"  # + thread key; its runs yet to be marked as interrupted
     THREADS = "runlane:threads:all"  # threads by their latest message, as in lua/include/runs/thread_index.lua
-    TENANT_THREADS = "runlane:threads:tenant:"  # + tenant, or tenant TAB folder; the same for just those
+    TENANT_THREADS = "runlane:threads:tenant:"  # + tenant; the same for just that tenant
     THREADS_BY_NAME = "runlane:threads:names:"  # + tenant; the same in the order of their names
+    THREAD_RANGE_STARTS = "runlane:threads:starts:"  # + tenant; those of its names with which a range begins
+    THREAD_RANGE = "runlane:threads:range:"  # + tenant TAB the first thread's key; a range of names, by latest message
     THREAD_UPKEEP = "runlane:threads:upkeep"  # hash: how far that index has been filled from old runs, and swept
 
     # Business keys

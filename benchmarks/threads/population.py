@@ -14,11 +14,13 @@ QUESTIONS = {
     "a tenant of 91,000": {"tenant": "large"},
     "a tenant of 90": {"tenant": "small-7"},
     "a user of 10": {"tenant": "large", "prefix": "user-777/"},
-    "a prefix of 1,000": {"tenant": "large", "prefix": "user-77"},
-    "a prefix of 10,000": {"tenant": "large", "prefix": "user-7"},
+    "a prefix of 1,000": {"tenant": "large", "prefix": "user-33"},
+    "a prefix of 10,000": {"tenant": "large", "prefix": "user-3"},
     "the oldest 2,000": {"tenant": "large", "prefix": "gone/"},
     "the next 8,000": {"tenant": "large", "prefix": "left/"},
     "those, with no slash": {"tenant": "large", "prefix": "left"},
+    "the next 36,000": {"tenant": "large", "prefix": "past"},
+    "the newest 45,000": {"tenant": "large", "prefix": "user"},
     "no such prefix": {"tenant": "large", "prefix": "nobody/"},
 }
 
@@ -28,7 +30,7 @@ def whose(number):
         return "large", f"{'gone' if number < 2000 else 'left'}/{number}"
     if number % 10 == 0:
         return f"small-{number // 10 % 100}", f"user-{number % 7}/{number}"
-    return "large", f"user-{number * 7919 % 9001}/{number}"
+    return "large", f"{'past' if number < 50_000 else 'user'}-{number * 7919 % 4507}/{number}"
 
 
 def fill(redis, total):

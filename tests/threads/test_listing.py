@@ -1,9 +1,8 @@
-from itertools import product
+from itertools import pairwise, product
 from random import Random
 
 import pytest
 
-from runlane.broker.threads import index
 from runlane.producers import Client
 from runlane.schemas import InvalidQueryError
 from runlane.worker import App
@@ -37,23 +36,45 @@ async def test_threads_are_listed_by_their_latest_message_with_how_they_stand(se
         assert [one.preview for one in await listed(client, prefix=prefix)] == ["no tenant"]
 
 
-async def test_pages_agree_with_sorting_everything_whichever_search_ends_first(redis_server, monkeypatch):
-    random, threads = Random(1), {}
+async def test_pages_agree_with_sorting_everything_as_thousands_of_threads_come_move_and_go(redis_server):
+    random, threads, stems = Random(1), {}, ["a/", "a/b", "é", "\U0010ffff", "%_"]
+
+    async def check():
+        for tenant, prefix in product([None, "t"], ["", "a", "a/1", "a/b77", "x", *stems]):
+            found = await names(client, random.choice([37, 200, 1000]), tenant=tenant, prefix=prefix)
+            wanted = [name for whose, name in threads if whose == tenant and name.startswith(prefix)]
+            assert sorted(found) == sorted(wanted)
+            assert all(threads[tenant, one] >= threads[tenant, other] for one, other in pairwise(found))
+
     async with Client(redis_server.url) as client:
-        for number in range(60):
-            whose = random.choice([None, "t"]), random.choice(["a/", "a/b", "é", "\U0010ffff", "%_"]) + str(number)
-            threads[whose] = random.randrange(1, 6)  # so that many have the same time
-            await client.put_thread(whose[1], said("hi", threads[whose]), tenant=whose[0])
-        monkeypatch.setattr(index, "_FEW_ENOUGH_TO_SORT", 6)
-        for at_once in ((2, 100), (100, 2), (3, 3)):
-            monkeypatch.setattr(index, "_NAMES_AT_ONCE", at_once[0])
-            monkeypatch.setattr(index, "_TIMES_AT_ONCE", at_once[1])
-            for tenant, prefix in product([None, "t"], ["", "a", "a/", "a/b", "é", "\U0010ffff", "x"]):
-                found = await names(client, random.randrange(1, 6), tenant=tenant, prefix=prefix)
-                wanted = [name for whose, name in threads if whose == tenant and name.startswith(prefix)]
-                assert sorted(found) == sorted(wanted)
-                times = [threads[tenant, name] for name in found]
-                assert times == sorted(times, reverse=True)
+        for number in range(2400):
+            tenant, name = random.choice([None, "t", "t", "t"]), f"{random.choice(stems)}{number}"
+            threads[tenant, name] = random.randrange(1, 30)  # so that many have the same time
+            await client.put_thread(name, said("hi", threads[tenant, name]), tenant=tenant)
+        moved = random.sample(list(threads), 100)
+        for at, (tenant, name) in enumerate(moved, 100):
+            await client.submit("agent", "again", thread=name, tenant=tenant)
+            threads[tenant, name] = at
+        await check()
+
+        for tenant, name in [whose for whose in threads if whose not in moved and random.random() < 0.8]:
+            await client.delete_thread(name, tenant=tenant)
+            del threads[tenant, name]
+        await check()
+
+
+async def test_no_name_outlasts_its_thread_in_a_large_tenant(redis_server):
+    async with Client(redis_server.url) as client:
+        for number in range(600):
+            await client.put_thread(f"{'secret' if number < 590 else 'stays'}-{number}", said("hi"))
+        for number in range(590):
+            await client.delete_thread(f"secret-{number}")
+        assert in_redis(redis_server.redis, "secret-") == []
+        assert len(await names(client, prefix="s")) == 10
+
+        for name in await names(client):
+            await client.delete_thread(name)
+        assert redis_server.redis.keys("*threads:*") == [b"runlane:threads:upkeep"]
 
 
 async def test_a_preview_has_only_what_on_input_let_through(serve_real, redis_server):
