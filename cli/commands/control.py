@@ -105,13 +105,15 @@ async def fork(
     run_id: parsing.RunId,
     step: Annotated[int, typer.Option(min=1, metavar="<int>", help="The step to take again, counted from 1.")] = 1,
     secrets: parsing.SecretVariables = None,
+    idempotency_key: Annotated[str | None, typer.Option(help="The same key and step give the same fork.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a new run from a step of one that has ended, and print its id.
 
     It runs outside the thread, on the code now deployed, and repeats no side effect unless staff approve.
     """
-    new = await (await client.find_run(run_id)).fork(step, secrets=parsing.secrets(secrets))
+    run = await client.find_run(run_id)
+    new = await run.fork(step, secrets=parsing.secrets(secrets), idempotency_key=idempotency_key)
     report(new.id, as_json, run_id=new.id, tenant=new.tenant)
 
 
