@@ -57,7 +57,7 @@ class Archiver:
             return await self._take_turn()
         except ArchiveError as error:
             self._history.problem = error
-            await runs.evict(self._broker, self._keep_hot)  # what it has stored already can still make room
+            await runs.evict(self._broker, self._keep_hot, self._keep_archive)  # what it has can still make room
             raise
 
     async def _attach(self) -> None:
@@ -82,7 +82,7 @@ class Archiver:
             if finished:
                 await self._replicas.catch_up(_UNSTORED)
             await store_runs(self._database, self._broker, finished)
-            await runs.evict(self._broker, self._keep_hot)
+            await runs.evict(self._broker, self._keep_hot, self._keep_archive)
             return any([more, await self._move_threads(), await self._expire(turn.now)])
         finally:
             await binding.end_turn(self._broker, self._holder)

@@ -91,7 +91,7 @@ def facts_of(lines: Sequence[bytes], finished_at: float) -> Facts:
 
 
 def labels_of_forks(origin: str) -> Labels:
-    """The archive finds an origin's forks by a label, so that erasure reaches them even on a new Redis."""
+    """The archive finds an origin's forks by a label, so that even a new Redis knows of them."""
     return frozenset({("\0origin", origin)})
 
 

@@ -93,6 +93,7 @@ class ArchivedHistory(History):
         return await erasing.relatives(self.database, tenant, by, values) if await self.is_set_up() else []
 
     async def archived_forks(self, tenant: str | None, origin: str) -> list[str]:
+        self._raise_if_failing()
         return await erasing.forks(self.database, tenant, origin) if await self.is_set_up() else []
 
     async def archived_thread_names(self, tenant: str | None, labels: Collection[str]) -> list[str]:
@@ -165,8 +166,7 @@ class ArchivedHistory(History):
 
     async def restore_thread(self, claim: Claim) -> None:
         assert claim.thread_key
-        if self.problem:
-            raise self.problem.with_traceback(None)
+        self._raise_if_failing()
         try:
             async with asyncio.timeout(_RESTORE_TIMEOUT):
                 lines = await self.archived_thread(claim.thread_key)
@@ -206,6 +206,10 @@ class ArchivedHistory(History):
             return
         async with recovery.in_step(self.database, self.broker, [name]) as connection:
             yield (await connection.execute(statement)).rowcount > 0
+
+    def _raise_if_failing(self) -> None:
+        if self.problem:
+            raise self.problem.with_traceback(None)
 
     def _run_is(self, run_id: str, tenant: str | None, any_tenant: bool = False) -> list[ColumnElement[bool]]:
         runs = tables.runs.c

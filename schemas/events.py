@@ -132,7 +132,9 @@ class RunRetried(Event):
     type: Literal["run.retried"] = "run.retried"
     retry_of: str
     dropped: list[Action] | None = None
-    """What forks have done meanwhile."""
+    """What forks have done meanwhile. The retry of a fork also has what its thread has done."""
+    origin: str | None = None
+    """As in a fork, if there had been one by then. The archive finds the retry by it."""
 
 
 class RunForked(Event):

@@ -63,9 +63,9 @@ async def mark_stored(broker: Broker, runs: Sequence[FinishedRun]) -> None:
     await _MARK_STORED(broker, runs=_names(runs))
 
 
-async def evict(broker: Broker, keep_hot: float) -> None:
+async def evict(broker: Broker, keep_hot: float, keep_archive: float | None = None) -> None:
     """Remove the stored runs that ended `keep_hot` seconds ago, and later ones for as long as memory is tight."""
-    await _EVICT.until_done(broker, keep_hot=milliseconds(keep_hot))
+    await _EVICT.until_done(broker, keep_hot=milliseconds(keep_hot), keep_archive=milliseconds(keep_archive))
 
 
 def _names(runs: Sequence[FinishedRun]) -> list[tuple[str, str, str]]:

@@ -97,6 +97,8 @@ class Header(TypedDict, total=False):
     """Names the list of forks that it joins."""
     last_fork: tuple[str, str]
     """Names a list of forks, and what must still be last in it."""
+    thread_length: int
+    """For a run outside the thread that it comes from: how many of that thread's entries Redis had."""
     rival: str
     """The id of a retry that must not have begun."""
     rewind: str
@@ -208,7 +210,16 @@ def too_large(size: int) -> str:
 @dataclass(slots=True)
 class _Outcome:
     outcome: Literal[
-        "accepted", "mismatch", "busy", "other_agent", "backlog", "thread_full", "memory", "over_budget", "forked"
+        "accepted",
+        "mismatch",
+        "busy",
+        "other_agent",
+        "backlog",
+        "thread_full",
+        "memory",
+        "over_budget",
+        "forked",
+        "going_back",
     ]
     detail: str
     """The run that the outcome is about, or the limit that was reached."""
@@ -283,7 +294,9 @@ def _refusal(outcome: str, detail: str, header: Header) -> RunlaneError:
             "Send the answer to that agent, or cancel the run."
         )
     if outcome == "forked":
-        return ConflictError("Another fork or retry was started, or deleted, at the same moment. Wait for it to end.")
+        return ConflictError("Another fork, retry or turn of the thread came or went at the same moment. Try again.")
+    if outcome == "going_back":
+        return ConflictError(f"The thread's replacement or retry {detail} has not ended. Wait for it, or cancel it.")
     if outcome == "over_budget":
         return OverBudgetError(f"The tenant has reached its {detail} spend cap, so new runs are refused.")
     if outcome == "thread_full":

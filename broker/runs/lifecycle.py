@@ -18,7 +18,7 @@ from runlane.broker.runs.calls import record_result
 from runlane.broker.runs.history import History
 from runlane.broker.runs.journal import Journal, LostRunError
 from runlane.broker.runs.queries import ArchivedThreadError, parse_entries, read_journal, read_thread_log
-from runlane.broker.runs.rewinding.replacing import left_behind
+from runlane.broker.runs.rewinding.replacing import go_back
 from runlane.broker.runs.screening import replace_input, withhold
 from runlane.schemas.errors import NotFoundError
 from runlane.schemas.events import Event, Recollection, RunFinished, RunResumed, RunStarted, Screening, Unreadable
@@ -62,7 +62,7 @@ async def read_past(history: History, claim: Claim) -> Past:
     rewind = claim.rewind
     entries, count = await _thread_so_far(history, claim, claim.thread_key, whole=is_retry or bool(rewind))
     if rewind and rewind.replace and not events:  # `begin` records them
-        rewind.dropped = await left_behind(history, claim.tenant, claim.thread_key, entries, rewind.replace) or None
+        rewind.dropped = await go_back(history, claim, entries, rewind.replace) or None
     return Past(*recall(entries, events, rewind.replace if rewind else None), count, entries)
 
 

@@ -25,7 +25,12 @@ async def test_through_the_gateway_and_only_within_a_tenant(shop, redis_server):
         assert [message["role"] for message in sent["messages"]] == ["user", "assistant", "tool"]
         assert sent["tools"][0]["name"] == "look"
         assert (await api.post(f"/v1/runs/{run.id}/fork", {"step": 9}, "acme")).status == 404
-        fork = await api.post(f"/v1/runs/{run.id}/fork", {"step": 1}, "submit")
+        assert (await api.post(f"/v1/runs/{run.id}/fork", {"step": 1}, "submit")).status == 409
+        await (again := shop.client.get_run(request["run_id"], tenant="acme")).cancel()
+        await again.result(30)
+        body = {"step": 1, "idempotency_key": "k"}
+        fork = await api.post(f"/v1/runs/{run.id}/fork", body, "submit")
+        assert (await api.post(f"/v1/runs/{run.id}/fork", body, "submit")).json["id"] == fork.json["id"]
         assert (fork.status, fork.json["tenant"], fork.json["thread"], fork.json["preview"]) == (201, "acme", None, "")
         approval = await asked(shop.client.get_run(fork.json["id"], tenant="acme"))
         assert (await api.post(f"/v1/requests/{approval.id}/confirm", key="submit")).status == 409
@@ -49,7 +54,8 @@ async def test_from_the_command_line_and_the_blocking_client(shop, redis_server)
     assert len(json.loads(await cli("show", run.id, "--request", "1", "--json"))["messages"]) == 1
 
     assert (await asyncio.to_thread(fork_and_wait)).fork_of == run.id
-    fork = (await cli("fork", run.id, "--step", "2")).strip()
+    fork = (await cli("fork", run.id, "--step", "2", "--idempotency-key", "k")).strip()
+    assert (await cli("fork", run.id, "--step", "2", "--idempotency-key", "k")).strip() == fork
     await cli("wait", fork)
     assert "forked from here" in await cli("show", fork)
 

@@ -35,12 +35,17 @@ local function refusal(job)
   if room[queue] <= 0 then return 'backlog', digits(limits[queue]) end
 end
 
--- A fork or a retry is admitted only if it knows of all the other attempts.
+-- A fork or a retry is admitted only if it knows of all the other attempts, and none is at work beside it.
 local function admit_attempt(job, payload)
   if call('EXISTS', KEY.run .. job.id) == 1 then return admit(job, payload) end
   local origin, last = unpack(job.last_fork)
   local has_rival = job.rival and call('HEXISTS', KEY.run .. job.rival, 'status') == 1
   if has_rival or (call('LINDEX', KEY.forks .. origin, -1) or '') ~= last then return 'forked', '' end
+  if job.thread_length then
+    local active = active_run(origin)
+    if active and (active.rewind or active.retry_of) then return 'going_back', active.id end
+    if call('LLEN', KEY.thread_log .. origin) > job.thread_length then return 'forked', '' end
+  end
   local outcome, id, is_new = admit(job, payload)
   if job.origin and outcome == 'accepted' then
     call('RPUSH', KEY.forks .. origin, id)

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from runlane.broker.connection.scripts import Script
 from runlane.broker.queue.enqueue import Admission, admit
@@ -29,7 +29,7 @@ from runlane.schemas.events import (
     Unreadable,
 )
 from runlane.schemas.messages import File, files_among, files_in
-from runlane.schemas.result import RunInfo
+from runlane.schemas.result import Action, RunInfo
 from runlane.schemas.state.actions import distinct, not_among
 from runlane.schemas.state.fork import before_step
 from runlane.schemas.state.retry import AGAIN, REPLACED, renumbered, retry_prefix
@@ -64,17 +64,21 @@ async def retry(
     answered = {event.call for event in prefix if isinstance(event, ToolFinished)}
     if any(isinstance(event, ToolStarted) and event.child and event.call not in answered for event in prefix):
         raise ConflictError("What a sub-agent of this run did is not known, so a retry could repeat it.")
-    if listed := await forks.listed(history.broker, origin):
-        others = [other for other in listed if other not in (run_id, new_id)]
+    known = await forks.read(history, tenant, origin)
+    if known.forks:
+        others = [other for other in known.forks if other not in (run_id, new_id)]
         await forks.require_ended(history, tenant, others[-1:])
-        done = not_among(await forks.actions_of(history, tenant, others), await actions.of_journal(history, events))
-        prefix[-1] = prefix[-1].model_copy(update={"dropped": done or None})
+        position = next((one.thread_entries for one in reversed(events) if isinstance(one, RunForked)), None)
+        since = await _thread_since(history, first, origin, position)
+        done = distinct([*await forks.actions_of(history, tenant, others), *since.done])
+        dropped = not_among(done, [*await actions.of_journal(history, events), *since.shown])
+        prefix[-1] = prefix[-1].model_copy(update={"dropped": dropped or None, "origin": origin})
 
     admission = await _admission(history, info, first, prefix, _context(first, events), secrets)
     admission.header["retry_of"] = run_id
-    forks.expect(admission.header, origin, listed)
-    if listed:
-        forks.join(admission.header, origin)
+    known.expect(admission.header)
+    if known.forks:
+        known.join(admission.header)
     if any(isinstance(event, StepRequested) and (event.optional or event.call.endswith(AGAIN)) for event in prefix):
         admission.header["v"] = 2  # a version 1 worker would not match these steps with the workflow's code
     if any(isinstance(event, ToolDeferred | RunSteered) for event in prefix):
@@ -111,25 +115,19 @@ async def _prepare_fork(history: History, info: RunInfo, step: int, new_id: str,
     if not info.finished_at:
         raise ConflictError(f"Only a run that has ended can be forked. This one is {info.status}.")
     first, events, origin = await _source(history, info, secrets, "fork")
-    listed = await forks.listed(history.broker, origin)
+    known = await forks.read(history, tenant, origin)
     retries, latest = await _retries(history, info)
-    if len(listed) >= MAX_FORKS:
+    if len(known.forks) >= MAX_FORKS:
         raise ConflictError(f"This run or its thread is at the limit of {MAX_FORKS:,} forks. Delete some.")
-    await forks.require_ended(history, tenant, [*listed[-1:], *retries[-1:]])
+    await forks.require_ended(history, tenant, [*known.forks[-1:], *retries[-1:]])
 
     past = await past_of(history, events, before_step(events, step))
     memory = past.memory.as_recollection()  # first, since the fold adds to it
     state = past.fold()
     done = await actions.of_journal(history, events)
-    done += await forks.actions_of(history, tenant, [*retries, *listed])
-    shown, doubts = [*state.dropped, *state.actions(info.id)], state.in_doubt
-    if (position := past.thread_entries) is not None:
-        active = await read_unfinished(history.broker, origin)  # first, so that a run that ends meanwhile is not missed
-        log = await history.thread_log(origin)
-        done += await actions.of_entries(history, tenant, log[position:])
-        done += await forks.actions_of(history, tenant, active[:1])
-        shown += actions.recorded_in(without_replaced(log[:position], first.replace))
-        doubts = doubts | (log[-1].doubts if log else {})
+    done += await forks.actions_of(history, tenant, [*retries, *known.forks])
+    since = await _thread_since(history, first, origin, past.thread_entries)
+    shown = [*state.dropped, *state.actions(info.id), *since.shown]
     forked = RunForked(
         fork_of=info.id,
         step=step,
@@ -137,8 +135,8 @@ async def _prepare_fork(history: History, info: RunInfo, step: int, new_id: str,
         thread_entries=past.thread_entries,
         memory=memory,
         state=state.store if past.memory.moved_on else None,
-        doubts=doubts or None,
-        dropped=not_among(distinct(done), shown) or None,
+        doubts=state.in_doubt | since.doubts or None,
+        dropped=not_among(distinct([*done, *since.done]), shown) or None,
         at=time.time(),
         tenant=tenant,
     )
@@ -146,11 +144,30 @@ async def _prepare_fork(history: History, info: RunInfo, step: int, new_id: str,
     copied = [one.model_copy(update={"memory": None}) if hasattr(one, "memory") else one for one in past.events[1:]]
     prefix = renumbered([first, *copied, forked], new_id)
     admission = await _admission(history, info, first, prefix, state.context, secrets)
-    forks.expect(admission.header, origin, listed)
-    forks.join(admission.header, origin)
+    known.expect(admission.header)
+    known.join(admission.header)
     if not latest.retried_as:
         admission.header["rival"] = _retry_id(latest)
     return admission
+
+
+class _Since(NamedTuple):
+    done: list[Action]
+    shown: list[Action]
+    """Those that the fork's copy of the thread has."""
+    doubts: dict[str, str]
+
+
+async def _thread_since(history: History, first: RunStarted, origin: str, position: int | None) -> _Since:
+    """What a thread has done beyond the `position` entries that a fork has copied. None is for no such copy."""
+    if position is None:
+        return _Since([], [], {})
+    active = await read_unfinished(history.broker, origin)  # first, so that a run that ends meanwhile is not missed
+    log = await history.thread_log(origin)
+    done = await actions.of_entries(history, first.tenant, log[position:])
+    done += await forks.actions_of(history, first.tenant, active[:1])
+    shown = actions.recorded_in(without_replaced(log[:position], first.replace))
+    return _Since(done, shown, log[-1].doubts if log else {})
 
 
 async def start(history: History, admission: Admission, receipt: str | None = None) -> str:

@@ -5,11 +5,14 @@ Each fork must be told what the others did, and must go when its origin is delet
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from runlane.broker.connection.client import Broker
+from runlane.broker.connection.scripts import Script
 from runlane.broker.keys import thread_key
 from runlane.broker.queue.enqueue import Header
 from runlane.broker.runs.history import History
+from runlane.broker.runs.queries import read_thread_length
 from runlane.broker.runs.rewinding import actions
 from runlane.schemas.base import digest
 from runlane.schemas.errors import ConflictError, NotFoundError
@@ -17,6 +20,29 @@ from runlane.schemas.events import Event, RunForked, RunStarted
 from runlane.schemas.result import Action
 from runlane.schemas.state.actions import distinct
 from runlane.schemas.state.fork import is_boundary
+
+_STOP = Script("runs/stop_fork")
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """An origin as it was read for a run that is about to go back."""
+
+    origin: str
+    forks: list[str]
+    """Oldest first, wherever they are kept."""
+    last_listed: str
+    thread_length: int
+
+    def expect(self, header: Header) -> None:
+        """Have the run refused if there is more to know by the time it is admitted."""
+        header["last_fork"] = (self.origin, self.last_listed)
+        if "thread_key" not in header:
+            header["thread_length"] = self.thread_length
+
+    def join(self, header: Header) -> None:
+        """Have the run listed as it is admitted."""
+        header.update({"v": 2, "origin": self.origin})
 
 
 def origin_of(events: Sequence[Event]) -> str | None:
@@ -31,16 +57,20 @@ def origin_of(events: Sequence[Event]) -> str | None:
     return digest("forks", first.tenant, root, first.queued_at)
 
 
-async def listed(broker: Broker, origin: str) -> list[str]:
-    """Oldest first. The retries that have been made since the first fork are among them."""
-    keys = await broker.keyspace()
-    return [run_id.decode() for run_id in await broker.call("LRANGE", keys.FORKS + origin, 0, -1)]
+async def read(history: History, tenant: str | None, origin: str) -> Known:
+    """Raise if some of the forks may be out of reach, since one that cannot be read seems to have done nothing."""
+    broker, keys = history.broker, await history.broker.keyspace()
+    thread_length = await read_thread_length(broker, origin)
+    listed = [run_id.decode() for run_id in await broker.call("LRANGE", keys.FORKS + origin, 0, -1)]
+    unlisted = [fork for fork in await history.archived_forks(tenant, origin) if fork not in listed]
+    if listed:
+        await history.require_whole()
+    return Known(origin, unlisted + listed, listed[-1] if listed else "", thread_length)
 
 
 async def every(history: History, tenant: str | None, origin: str) -> list[str]:
-    """As `listed`, with those that only the archive knows of, since Redis has been replaced."""
-    in_redis = await listed(history.broker, origin)
-    return [fork for fork in await history.archived_forks(tenant, origin) if fork not in in_redis] + in_redis
+    """Oldest first, with the retries made since the first fork, and those that a Redis which was lost had listed."""
+    return (await read(history, tenant, origin)).forks
 
 
 async def descended(history: History, tenant: str | None, origin: str, run_id: str | None) -> list[str]:
@@ -72,11 +102,6 @@ async def require_ended(history: History, tenant: str | None, run_ids: Sequence[
                 raise ConflictError(f"The fork or retry {run_id} has not ended. Wait for it, or cancel it.")
 
 
-def expect(header: Header, origin: str, forks: Sequence[str]) -> None:
-    """Have a run refused if another fork has begun since `forks` were read."""
-    header["last_fork"] = (origin, forks[-1] if forks else "")
-
-
-def join(header: Header, origin: str) -> None:
-    """Have a run listed as it is admitted."""
-    header.update({"v": 2, "origin": origin})
+async def stop(broker: Broker, origin: str, why: str) -> None:
+    """Cancel the unfinished fork, if any. It begins no side effect from now on, so its journal has all that it does."""
+    await _STOP(broker, origin=origin, error=why)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from runlane.broker.keys import thread_key
+from runlane.broker.queue.claims import Claim
 from runlane.broker.queue.enqueue import Admission, still_active
 from runlane.broker.queue.files import check_given
 from runlane.broker.runs.history import History
@@ -60,18 +61,19 @@ async def _role_so_far(history: History, tenant: str | None, run_id: str, place:
     return messages[place].role if place < len(messages) else None
 
 
-async def left_behind(
-    history: History, tenant: str | None, key: str, log: Sequence[ThreadEntry], message_id: str
-) -> list[Action]:
-    """The side effects that came after a message, in its thread and in the thread's forks.
+async def go_back(history: History, claim: Claim, log: Sequence[ThreadEntry], message_id: str) -> list[Action]:
+    """Stop the thread's unfinished fork, and return the side effects after a message, in the thread and its forks.
 
+    The fork gives way, since it may wait on staff for days. No other is admitted while `claim` leads the thread.
     The message may have been replaced since the job was checked. The job then replaces what took its place.
     """
     if not (found := find_message(log, message_id)):
         raise NotFoundError(_missing(message_id))
-    position, place = found
+    assert claim.thread_key
+    key, tenant, (position, place) = claim.thread_key, claim.tenant, found
+    await forks.stop(history.broker, key, f"The run {claim.id} replaced a message of its thread.")
     dropped = await actions.of_entries(history, tenant, log[position:], kept=place)
-    in_forks = await forks.actions_of(history, tenant, await forks.listed(history.broker, key))
+    in_forks = await forks.actions_of(history, tenant, await forks.every(history, tenant, key))
     shown = actions.recorded_in(without_replaced(log, message_id))
     return distinct([*dropped, *not_among(in_forks, shown)])
 
