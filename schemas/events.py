@@ -175,6 +175,16 @@ class RunSteered(Event):
         return with_files(self.input, self.files)
 
 
+class InputScreened(Event):
+    """What users wrote to the run before it had `on_input` has now been through that hook."""
+
+    type: Literal["input.screened"] = "input.screened"
+    messages: dict[int, Content] | None = None
+    """The new content of those that it changed, by their place among the run's own messages."""
+    files: list[File] | None = None
+    """Those of `messages`."""
+
+
 class RunThrottled(Event):
     """The run has just spent `seconds` waiting on a fleet-wide limit, or for Redis to come back."""
 

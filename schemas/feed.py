@@ -15,6 +15,7 @@ _MOST_ITEMS = 20
 _MAY_HOLD_CONTEXT = {
     "run.started": ("dropped",),
     "run.resumed": ("context", "input", "memory"),
+    "input.screened": ("messages",),
     "model.requested": ("instructions", "messages"),
     "tool.started": ("key",),
     "tool.deferred": ("callback_id",),

@@ -27,6 +27,8 @@ def narrate(event: Event, most: int | None = BRIEF) -> Text:
             return line(Text("forked from here", "yellow"), f"the steps above are from {event.fork_of}")
         case events.RunSteered():
             return line(Text("steered", "yellow"), value(content(event.input), most))
+        case events.InputScreened():
+            return line(Text("earlier messages screened", "yellow"), f"{len(event.messages or ())} changed")
         case events.RunThrottled():
             return line(Text("held back", "yellow"), event.limit, span(event.seconds))
         case events.ModelRequested():

@@ -82,6 +82,17 @@ class Conversation:
         self._corrections += (message,)
         self.add(message, said_mark(event.metadata))
 
+    def rewrite(self, place: int, content: Content) -> None:
+        """Change what a user wrote, in a message of theirs or in the result that quotes them."""
+        message, mark = self.added[place], self.marks.get(place)
+        self.edited = True
+        if isinstance(message, UserMessage):
+            message.content = content
+        elif isinstance(message, ToolMessage) and isinstance(content, str):
+            if mark and mark.end:
+                mark.end += len(content) - len(message.content)
+            message.content = content
+
     def add_results(self, calls: Sequence[Call], limit: int | None, note: str) -> None:
         """Add a whole turn's results in the model's order, with `note` after the last."""
         results = [call.finished for call in calls if call.finished]

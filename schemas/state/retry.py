@@ -9,6 +9,7 @@ from runlane.schemas.events import (
     Event,
     InputReceived,
     InputRequested,
+    InputScreened,
     ModelDelta,
     ModelReasoning,
     ModelReplied,
@@ -44,8 +45,8 @@ def retry_prefix(journal: Sequence[Event], run_id: str) -> list[Event]:
         ending = journal[-1]
         kept = _reopen_steps(events, steps, (isinstance(ending, RunFinished) and ending.error) or "")
     elif reopened := _without_outcome(_results(events[last:])):
-        # A compaction that followed this turn would now fall between its calls and their results.
-        turn = [event for event in events[last:] if not isinstance(event, ContextCompacted)]
+        # A compaction or a screening that followed this turn would now fall between its calls and their results.
+        turn = [event for event in events[last:] if not isinstance(event, ContextCompacted | InputScreened)]
         kept = _reopen(events[:last] + turn, reopened, undone=set())
     else:
         kept = events

@@ -268,6 +268,12 @@ class RunState:
         if event.verdict == "expired":
             self.expired = call.tool
 
+    def _input_screened(self, event: events.InputScreened) -> None:
+        self.has_unscreened_answers = False
+        self._note_files(event.files or [])
+        for place, content in (event.messages or {}).items():
+            self.conversation.rewrite(place, content)
+
     def _tool_started(self, event: events.ToolStarted) -> None:
         call = self.calls[event.call]
         call.started, call.arguments = event, event.arguments
@@ -390,6 +396,7 @@ _FOLDS: dict[str, Callable[[RunState, Any], None]] = {
     "step.requested": RunState._step_requested,
     "input.requested": RunState._input_requested,
     "input.received": RunState._input_received,
+    "input.screened": RunState._input_screened,
     "tool.started": RunState._tool_started,
     "tool.deferred": RunState._tool_deferred,
     "tool.finished": RunState._tool_finished,

@@ -23,6 +23,7 @@ from runlane.worker.agents.open_models import OpenModel
 from runlane.worker.agents.prompt import Prompt
 from runlane.worker.agents.rate_limit import Booking, RateLimiter
 from runlane.worker.agents.resolved import ResolvedAgent
+from runlane.worker.middleware.input import screen_earlier
 from runlane.worker.middleware.models import Exchange, discard
 from runlane.worker.models import Model, ModelError, Reply, Request, check_reply
 from runlane.worker.models.base import provider_of
@@ -52,6 +53,8 @@ async def ask_model(run: ActiveRun, prompt: Prompt, overtaken: Overtaken | None)
     state, agent = run.state, prompt.agent
     if run.journal.claim.lineage:
         await _check_ancestors(run)
+    if state.has_unscreened_answers:
+        await screen_earlier(run)
     if state.has_files:
         await run.load(files_among(state.conversation.messages))
     position = Route(agent, state.failures).position if state.failures else 0

@@ -1,7 +1,7 @@
 """Pass what users write through `on_input`, before it is journaled or a model sees it."""
 
 from collections.abc import Iterable
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -12,7 +12,7 @@ from runlane.broker.queue.files import check_given
 from runlane.broker.runs import screening
 from runlane.broker.runs.lifecycle import Past
 from runlane.schemas.errors import InvalidJobError
-from runlane.schemas.events import InputReceived, Screening
+from runlane.schemas.events import InputReceived, InputScreened, Screening
 from runlane.schemas.job import Input
 from runlane.schemas.messages import (
     Content,
@@ -85,35 +85,36 @@ class Opening:
         entries = self._past.entries
         for position, entry in enumerate(entries, (self._past.thread_entries or 0) - len(entries)):
             if not entry.screened:
-                await self._screen_messages([*entry.messages, *(entry.compacted or ())], entry.marks or {})
+                messages = [*entry.messages, *(entry.compacted or ())]
+                await _screen_messages(self._run, enumerate(messages), entry.marks or {})
                 screening.replace_entry(self._run.journal, position, entry, entries)
-        if not self._past.memory.screened and (copy := recollect(self._past.events)):  # in a fork
-            messages = self._past.memory.messages[: len(copy.messages)]
-            await self._screen_messages(messages, {})
+        if not self._past.memory.screened and (memory := recollect(self._past.events)):  # in a fork
+            messages = self._past.memory.messages[: len(memory.messages)]
+            await _screen_messages(self._run, enumerate(messages), {})
             screening.replace_files(
-                self._run.journal, files_among(copy.messages), files_among(messages), self._run.state.files
+                self._run.journal, files_among(memory.messages), files_among(messages), self._run.state.files
             )
-            self._past.screened = copy.as_recollection().model_copy(update={"messages": messages, "screened": True})
+            self._past.screened = memory.as_recollection().model_copy(update={"messages": messages, "screened": True})
 
-    async def _screen_messages(self, messages: Iterable[Message], marks: dict[int, Mark]) -> None:
-        for place, message in enumerate(messages):
-            if isinstance(message, UserMessage):
-                message.content = await self._screened_or_withheld(message.content)
-            elif isinstance(message, ToolMessage) and _quotes_user(message):
-                text, quote = message.content, marks.get(place)
-                if not (quote and quote.end):
-                    quote = Mark("said", 0 if message.name == "ask_user" else len(_BEFORE_REASON), len(text))
-                words = text_of(await self._screened_or_withheld(text[quote.start : quote.end]))
-                message.content, quote.end = text[: quote.start] + words + text[quote.end :], quote.start + len(words)
 
-    async def _screened_or_withheld(self, content: Content) -> Content:
-        """An old message that is blocked must not end every later run of its thread."""
-        try:
-            return content and await _screened(self._run, content)
-        except End as end:
-            if not end.ending.blocked:
-                raise
-            return WITHHELD
+async def screen_earlier(run: ActiveRun) -> None:
+    """Screen the steering messages and answers that a run, or the one that it copies, took before it had the hook.
+
+    This comes between turns, when all of them are in the conversation. The events that brought them keep their files.
+    """
+    conversation = run.state.conversation
+    if not (run.state.screening and run.hooks.on_input):
+        return
+    copies = dict(enumerate(map(copy, conversation.added[1:]), 1))
+    await _screen_messages(run, copies.items(), deepcopy(conversation.marks))
+    changed = {
+        place: message.content
+        for place, message in copies.items()
+        if message.role != "assistant" and message != conversation.added[place]
+    }
+    files = [file for content in changed.values() for file in files_in(content)]
+    screening.replace_files(run.journal, [], [file for file in files if file.id not in run.state.files])
+    run.emit(InputScreened(messages=changed or None, files=files or None))
 
 
 async def screen_decision(run: ActiveRun, received: InputReceived) -> None:
@@ -127,6 +128,29 @@ async def screen_message(run: ActiveRun, content: Content) -> Content | None:
         return await _screened(run, content, interrupts=False)
     except End:
         return None
+
+
+async def _screen_messages(run: ActiveRun, messages: Iterable[tuple[int, Message]], marks: dict[int, Mark]) -> None:
+    """Change messages and their marks in place. Both come with their places."""
+    for place, message in messages:
+        if isinstance(message, UserMessage):
+            message.content = await _screened_or_withheld(run, message.content)
+        elif isinstance(message, ToolMessage) and _quotes_user(message):
+            text, quote = message.content, marks.get(place)
+            if not (quote and quote.end):
+                quote = Mark("said", 0 if message.name == "ask_user" else len(_BEFORE_REASON), len(text))
+            words = text_of(await _screened_or_withheld(run, text[quote.start : quote.end]))
+            message.content, quote.end = text[: quote.start] + words + text[quote.end :], quote.start + len(words)
+
+
+async def _screened_or_withheld(run: ActiveRun, content: Content) -> Content:
+    """An old message that is blocked must not end every later run of its thread."""
+    try:
+        return content and await _screened(run, content, interrupts=False)
+    except End as end:
+        if not end.ending.blocked:
+            raise
+        return WITHHELD
 
 
 async def _screened(run: ActiveRun, content: Content, *, interrupts: bool = True) -> Content:
