@@ -527,8 +527,10 @@ def test_the_current_side_goes_back_in_a_released_thread_which_a_released_worker
         run = submit(released, pay, thread="chat")
         run.result()
         submit(released, "Dropped.", thread="chat").result()
+        other = submit(released, {"pay": payment("B")}, thread="other")
+        other.result()
         again = submit(current, pay, thread="chat", replace=f"{run.id}:0")
-        fork = current.run(run).fork(1)
+        fork = current.run(other).fork(1)
         wait_until(lambda: all("newer release" in (one.info()["note"] or "") for one in (again, fork)))
     with current.working():
         assert [outcomes(released.run(one).result()) for one in (again, fork)] == [["duplicate"]] * 2
@@ -536,4 +538,4 @@ def test_the_current_side_goes_back_in_a_released_thread_which_a_released_worker
     with released.working():
         recalled = submit(released, "recall", thread="chat").result()["output"]
     assert "have not been undone" in recalled and "Dropped." not in recalled
-    assert len(ledger.entries(order="A")) == 1
+    assert [len(ledger.entries(order=order)) for order in "AB"] == [1, 1]
