@@ -57,6 +57,12 @@ def use(page):
     expect(page.locator("html")).to_have_css("color-scheme", "dark")
     expect(page.get_by_role("link")).to_have_count(1)
 
+    page.route("**/chat/ag-ui", lambda route: (route.fetch(), route.abort()), times=1)  # the reply is lost
+    say("Where is order A-101?")
+    press("Try again")
+    shows("Your espresso machine")
+    expect(page.get_by_text("Where is order A-101?", exact=True).and_(page.locator(".user"))).to_have_count(1)
+
     page.get_by_label("Signed in as").select_option("ben")
     expect(page.get_by_role("link")).to_have_count(0)
     press("Where is order A-102?")

@@ -1,6 +1,9 @@
 """AG-UI, as `@ag-ui/client` speaks it.
 
 Every response begins with a snapshot of the thread, which replaces the page's copy and gives its messages their ids.
+
+A page that has lost its connection sends the same messages as one that has cut off a reply to get another. So a
+response that reaches its end says so in the page's state, which comes back, and only a reply that was seen is replaced.
 """
 
 from collections.abc import Sequence
@@ -32,6 +35,8 @@ _PAYLOADS = {
     "question": {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]},
 }
 _MOST_RESULTS = 1000
+_SEEN = "seenReplyTo"
+"""In the page's state, the id of the user's latest message whose reply the page has had."""
 
 
 class _Source(Sent):
@@ -79,10 +84,11 @@ class _Request(Sent):
     run_id: Id
     messages: Annotated[list[dict[str, Any]], Field(fail_fast=True)]
     resume: Annotated[list[_Resume] | None, Field(max_length=1000)] = None
+    state: Any = None
 
 
 def read(body: Any) -> tuple[Posted, str]:
-    """Return what is asked for, and the page's name for this exchange. Its tools, context and state are ignored."""
+    """Return what is asked for, and the page's name for this exchange. Its tools and context are ignored."""
     request = _Request.model_validate(body)
     posted = Posted(request.thread_id, decisions=[_decision(one) for one in request.resume or ()])
     for sent in request.messages[-_MOST_RESULTS:]:
@@ -94,6 +100,8 @@ def read(body: Any) -> tuple[Posted, str]:
         message = _UserMessage.model_validate(request.messages[-1])
         parts = [_Part(text=message.content)] if isinstance(message.content, str) else message.content
         posted.message = Message(message.id, [_content(part) for part in parts if part.source or part.text])
+        if isinstance(request.state, dict) and isinstance(seen := request.state.get(_SEEN), str):
+            posted.message.regenerates, posted.message.latest = True, seen
     return posted, request.run_id
 
 
@@ -163,6 +171,7 @@ class AgUi(Writer):
 
     def finish(self, outcome: Chunk | None = None) -> Chunks:
         self.is_done = True
+        yield from self._note_seen()
         yield {"type": "RUN_FINISHED", **self._names, "outcome": outcome or {"type": "success"}}
 
     def fail(self, message: str) -> Chunks:
@@ -171,8 +180,15 @@ class AgUi(Writer):
 
     def _end(self, ending: Ending) -> Chunks:
         if ending.status == "failed":
-            return self.fail(ending.text)
-        return self.finish({"type": "cancelled"} if ending.status == "cancelled" else None)
+            yield from self._note_seen()
+            yield from self.fail(ending.text)
+        else:
+            yield from self.finish({"type": "cancelled"} if ending.status == "cancelled" else None)
+
+    def _note_seen(self) -> Chunks:
+        said = next((item for item in reversed(self._items) if isinstance(item, Said)), None)
+        if said and said is not self._items[-1]:
+            yield {"type": "STATE_DELTA", "delta": [{"op": "add", "path": f"/{_SEEN}", "value": said.id}]}
 
     def _delta(self, id: str, stream: Stream, text: str) -> Chunks:
         kind, role, id = ("TEXT", "assistant", id) if stream == "text" else ("REASONING", "reasoning", _thought(id))

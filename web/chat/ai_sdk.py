@@ -60,7 +60,8 @@ def read(body: Any) -> tuple[Posted, list[str] | None]:
     is_regenerate = request.trigger == "regenerate-message"
     if message.role == "user":
         again = is_regenerate or message.id == request.message_id
-        return Posted(request.id, Message(message.id, _content(message.parts), again)), None
+        latest = message.id if is_regenerate and not request.message_id else None
+        return Posted(request.id, Message(message.id, _content(message.parts), again, is_regenerate, latest)), None
     last_step = takewhile(lambda part: part.type != "step-start", reversed(message.parts))
     if is_regenerate or not any(part.tool_call_id for part in last_step):
         raise InvalidJobError("End `messages` with a message of the user's, or with one that has calls to settle.")

@@ -6,6 +6,7 @@ found there is used.
 
 import re
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -173,7 +174,7 @@ class Chat:
                     raise InvalidJobError(f"That reply does not fit a {ask.kind}.")
         self._settled.add(ask.id)
 
-    async def _send(self, message: Message, active: Translator | None) -> Cue:
+    async def _send(self, message: Message, active: Translator | None) -> Cue | None:
         content = await self._content(message)
         options = SubmitOptions(
             thread=self._name,
@@ -185,10 +186,10 @@ class Chat:
             stream=True,
         )
         thread = await self.thread() if message.again or place_of(message.id) else None
-        old = thread and _find(message, thread)
+        old = thread and _find(message, content, thread)
         if thread and old:
-            if active and old.run_id == active.run_id and not message.again and _is_same(old.content, content):
-                return Cue(active)  # the page has only lost its connection
+            if _is_same(old.content, content) and not (message.regenerates and _is_current(message, thread)):
+                return await self._rejoin(old, thread)
             await self._cancel_and_wait(thread)  # as it was then, so that a second click spares the first one's run
             options["replace"] = old.id
         else:
@@ -202,6 +203,15 @@ class Chat:
         if active and active.is_asking and active.run_id == run.id and not cue.ticket:
             cue.answers = len(active.items)
         return cue
+
+    async def _rejoin(self, message: ThreadUserMessage, thread: Thread) -> Cue | None:
+        """Follow the run of a message that the page has sent again, having missed what came of it."""
+        if message.run_id:
+            with suppress(NotFoundError):  # its journal has expired
+                if message.run_id in thread.active[1:]:
+                    return await self.locate(message.run_id)
+                return Cue(await self.translate(message.run_id))
+        return None
 
     async def _content(self, message: Message) -> Content:
         """A message that is sent again names its files, whose bytes the thread has."""
@@ -232,14 +242,33 @@ class Chat:
             raise ConflictError("The chat's run has not stopped yet.") from None
 
 
-def _find(message: Message, thread: Thread) -> ThreadUserMessage | None:
-    """Find the stored message that this one is to replace. A page may know it by its own id, until it reloads."""
-    for one in reversed(thread.messages):
-        if one.role == "user" and one.mark and message.id in (one.id, message.again and one.mark.page_id):
+def _find(message: Message, content: Content, thread: Thread) -> ThreadUserMessage | None:
+    """Find the stored message that this one repeats or is to replace.
+
+    Unless the page says `again`, a replaced one leads to its replacement only if that has the same words.
+    """
+    for one in _newest_first(thread):
+        if _is_named(one, message.id, message.again or _is_same(one.content, content)):
+            if message.again and not _is_current(message, thread):
+                raise ConflictError("The chat has later messages, which the page has not seen.")
             return one
     if _STORED_ID.fullmatch(message.id):
         raise ConflictError("The message has been replaced, or was never in this chat.")
     return None
+
+
+def _is_current(message: Message, thread: Thread) -> bool:
+    """Whether the page knows of the user's latest message, as far as can be told."""
+    return message.latest is None or _is_named(next(_newest_first(thread)), message.latest, message.again)
+
+
+def _newest_first(thread: Thread) -> Iterator[ThreadUserMessage]:
+    return (one for one in reversed(thread.messages) if one.role == "user" and one.mark)
+
+
+def _is_named(stored: ThreadUserMessage, id: str, by_page: bool) -> bool:
+    """A page may know a message by the id that it sent it with, until it reloads."""
+    return id == stored.id or bool(by_page and stored.mark and id == stored.mark.page_id)
 
 
 def _is_same(one: Content, other: Content) -> bool:

@@ -16,15 +16,21 @@ _SLOWEST_LOOK = 1.0
 async def follow(chat: Chat, cue: Cue | None, writer: Writer) -> AsyncGenerator[Iterable[Chunk], None]:
     """Give the chunks of a response, in the batches in which they are to be sent."""
     yield writer.open()
-    if cue:
-        translator = await _reach(chat, cue)
-        earlier = await _earlier(chat, translator.run_id) if writer.needs_thread else []
+    translator = await _reach(chat, cue) if cue else None
+    earlier: list[Item] = []
+    if writer.needs_thread:
+        thread = await chat.thread()
+        if translator and translator.has_ended and thread.turns and thread.turns[-1].run_id != translator.run_id:
+            # The chat has moved on since the message that the page repeats, and the page is to have all of it.
+            translator = await _reach(chat, Cue(await chat.translate(thread.active[0]))) if thread.active else None
+        earlier = _before(chat.view.turns(thread), translator.run_id if translator else None)
+    if translator:
         yield writer.catch_up(earlier, translator.items, translator.drafted())
         async with aclosing(_updates(chat, translator)) as updates:
             while not writer.is_done and (update := await anext(updates, None)):
                 yield writer.write(update)
     else:
-        yield writer.catch_up(await _earlier(chat, None), [], [])
+        yield writer.catch_up(earlier, [], [])
     if not writer.is_done:
         yield writer.finish()
 
@@ -41,9 +47,9 @@ async def _reach(chat: Chat, cue: Cue) -> Translator:
     return translator
 
 
-async def _earlier(chat: Chat, run_id: str | None) -> list[Item]:
+def _before(turns: dict[str, list[Item]], run_id: str | None) -> list[Item]:
     earlier: list[Item] = []
-    for turn, items in chat.view.turns(await chat.thread()).items():
+    for turn, items in turns.items():
         if turn == run_id:
             break
         earlier += items

@@ -38,7 +38,11 @@ class Message:
     parts: list[Text | File]
     """A file with no bytes is one that the thread should have."""
     again: bool = False
-    """The page says that this is an edit, or asks for another answer."""
+    """The page says that it has sent this before: it is an edit or a retry, or asks for another answer."""
+    regenerates: bool = False
+    """The page may be asking for another answer. Otherwise, the same words are only a retry."""
+    latest: str | None = None
+    """The message that the page takes for the user's latest, if it says."""
 
 
 @dataclass(slots=True)

@@ -16,8 +16,9 @@ const chatId = () => location.hash.slice(1);
 const newId = () => crypto.randomUUID();
 
 let messages = [];
+let state = {}; // the router's note of what this page has seen, without which it does not regenerate
 let interrupts = [];
-let error = null;
+let failure = null;
 let connection = null;
 
 // Talking to the router
@@ -26,14 +27,14 @@ let connection = null;
 async function exchange({ sent = [], resume } = {}) {
   connection?.abort();
   const own = (connection = new AbortController());
-  [interrupts, error] = [[], null];
+  [interrupts, failure] = [[], null];
   render();
   let outcome = {};
   try {
     const response = await fetch("/chat/ag-ui", {
       method: "POST",
       headers: { "content-type": "application/json" },
-      body: JSON.stringify({ threadId: chatId(), runId: newId(), messages: sent, resume }),
+      body: JSON.stringify({ threadId: chatId(), runId: newId(), messages: sent, resume, state }),
       signal: own.signal,
     });
     if (!response.ok) throw new Error((await response.json()).error.message);
@@ -44,11 +45,11 @@ async function exchange({ sent = [], resume } = {}) {
     }
   } catch (problem) {
     if (own.signal.aborted) return;
-    error = problem.message;
+    failure = { message: problem.message, retry: () => exchange({ sent, resume }) }; // a repeat acts once
   }
   [connection, interrupts] = [null, outcome.interrupts ?? []];
   render();
-  listChats();
+  listChats().catch(() => {}); // the list stays as it was
   if (outcome.pendingToolCallIds?.length) exchange({ sent: outcome.pendingToolCallIds.map(runInBrowser) });
 }
 
@@ -66,6 +67,8 @@ function apply(event) {
   switch (event.type) {
     case "MESSAGES_SNAPSHOT":
       return (messages = event.messages);
+    case "STATE_DELTA":
+      return event.delta.forEach(({ path, value }) => (state[path.slice(1)] = value));
     case "TEXT_MESSAGE_CONTENT":
       return (reply(event.messageId).content = (reply(event.messageId).content ?? "") + event.delta);
     case "TOOL_CALL_START":
@@ -130,8 +133,8 @@ function render() {
   $("log").replaceChildren(
     ...messages.flatMap(drawMessage),
     ...interrupts.filter((one) => one.reason === "confirmation").map(drawConfirmation),
-    ...(error ? [block("error", error)] : []),
-    ...(connection || interrupts.length ? [] : [block("row", ...offers)]),
+    ...(failure ? [block("error", failure.message), block("row", button("Try again", failure.retry))] : []),
+    ...(connection || failure || interrupts.length ? [] : [block("row", ...offers)]),
   );
   $("stop").hidden = !connection;
   $("scroller").scrollTop = $("scroller").scrollHeight;
@@ -148,7 +151,7 @@ async function listChats() {
 function openChat() {
   if (!chatId()) history.replaceState(null, "", `#${newId()}`);
   document.cookie = `user=${$("user").value}; SameSite=Strict`;
-  messages = [];
+  [messages, state] = [[], {}];
   exchange();
 }
 
@@ -158,7 +161,7 @@ $("new").onclick = () => (location.hash = newId());
 $("stop").onclick = () => fetch(`/chat/${chatId()}/stream`, { method: "DELETE" });
 $("composer").onsubmit = (event) => {
   event.preventDefault();
-  say($("text").value);
+  if ($("text").value.trim()) say($("text").value);
   $("text").value = "";
 };
 openChat();

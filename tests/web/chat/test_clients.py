@@ -41,13 +41,27 @@ class Page:
         assert (state["error"], state["warnings"]) == (None, [])
         return state
 
+    async def loses(self, action, *values, knows_its_id=False):
+        """The connection drops before any of the reply. AG-UI's second event gives the page its message's stored id."""
+        await self.loseAfter(2 if knows_its_id and self.protocol == "ag-ui" else 0)
+        await getattr(self, action)(*values)
+        await self.settled()
+
+    async def other_tab(self):
+        other = await Page(self.node, self.site, self.protocol, self.at).load(resumes=False)
+        await other.settled()
+        return other
+
+    async def thread(self):
+        return await self.site.client.get_thread(f"shop:ada/{self.protocol}")
+
     async def transcript(self):
         return plain((await self.settled())["messages"], self.protocol)
 
     async def stored(self):
         """Worked out here from the thread itself, with none of the router's code."""
         lines = []
-        for one in (await self.site.client.get_thread(f"shop:ada/{self.protocol}")).messages:
+        for one in (await self.thread()).messages:
             if one.role == "user":
                 lines.append(("user", text_of(one.content)))
             elif one.role == "assistant":
@@ -62,7 +76,7 @@ class Page:
 
     async def assert_equals_reloaded(self):
         """Field for field, ids included."""
-        other = await Page(self.node, self.site, self.protocol, self.at).load(resumes=False)
+        other = await self.other_tab()
         live, loaded = [lasting((await page.settled())["messages"]) for page in (self, other)]
         assert live == loaded
 
@@ -185,7 +199,7 @@ async def test_regenerating_and_editing_replace_the_turn_and_repeat_no_refund(pa
     await page.reload()
     await page.settled()
     await page.does("regenerate")
-    thread = await page.site.client.get_thread(f"shop:ada/{page.protocol}")
+    thread = await page.thread()
     assert len(thread.runs) == 3
     assert thread.messages[0].content[0].name == "a.txt"
 
@@ -285,3 +299,84 @@ async def test_a_page_that_loads_while_a_message_waits_gets_its_answer(page):
     app.gate("gate").touch()
     await page.shows("You said Be quick")
     await page.assert_equals_stored()
+
+
+LOSSES = pytest.mark.parametrize(
+    ("page", "knows_its_id"), [("ai-sdk", False), ("ag-ui", False), ("ag-ui", True)], indirect=["page"]
+)
+
+
+@LOSSES
+@pytest.mark.parametrize("has_ended", [False, True])
+@pytest.mark.parametrize(
+    "action", [("send", "slow gate"), ("edit", "slow gate"), ("regenerate",)], ids=lambda one: one[0]
+)
+async def test_trying_again_after_a_lost_connection_follows_the_run(page, action, has_ended, knows_its_id):
+    app.gate("gate").touch()
+    await page.does("send", "slow gate" if action == ("regenerate",) else "Hello")
+    app.gate("gate").unlink()
+    await page.loses(*action, knows_its_id=knows_its_id)
+    [run_id] = (await page.thread()).active
+    if has_ended:
+        app.gate("gate").touch()
+        await page.site.client.get_run(run_id).result()
+
+    await page.retry()
+    await page.shows("First")
+    app.gate("gate").touch()
+    await page.assert_equals_stored()
+    thread = await page.thread()
+    assert (thread.runs[1:], thread.turns[-1].status) == ([run_id], "completed")
+
+
+@LOSSES
+async def test_trying_again_spares_what_another_tab_has_said_since(page, knows_its_id):
+    await page.loses("send", "One", knows_its_id=knows_its_id)
+    await page.site.client.get_run((await page.thread()).turns[0].run_id).result()
+    other = await page.other_tab()
+    await other.send("slow gate")
+    await other.shows("First")
+
+    await page.retry()
+    await page.shows("You said One")
+    app.gate("gate").touch()
+    await other.settled()
+    assert [line[1] for line in await page.stored()] == ["One", "You said One", "slow gate", "First half, second half."]
+    if page.protocol == "ag-ui":
+        await page.assert_equals_stored()
+
+
+async def test_trying_again_spares_a_message_that_joined_a_run(page):
+    await page.does("send", "refund")
+    await page.loses("send", "Never mind", knows_its_id=True)
+    await page.does("retry")
+    assert (await page.transcript())[-1] == ("assistant", "You said Never mind")
+    assert len((await page.thread()).runs) == 1
+
+
+async def test_regenerating_in_a_stale_tab_drops_no_turn_that_it_has_not_seen(page):
+    await page.does("send", "One")
+    await (await page.other_tab()).does("send", "Two")
+    before = await page.thread()
+    await page.regenerate()
+    error = (await page.settled())["error"]
+    assert await page.thread() == before
+    if page.protocol == "ai-sdk":
+        assert "Reload it" in error
+    else:
+        await page.assert_equals_stored()
+
+
+async def test_a_turn_can_be_regenerated_while_it_asks(page):
+    await page.does("send", "refund")
+    assert len((await page.does("regenerate"))["asks"]) == 1
+    await page.does("reply", True)
+    assert (len((await page.thread()).runs), app.refunds) == (2, [5])
+    await page.assert_equals_stored()
+
+
+async def test_the_same_words_are_a_new_message_though_no_reply_was_seen(page):
+    await page.loses("send", "Yes")
+    await page.site.client.get_run((await page.thread()).turns[0].run_id).result()
+    await page.does("send", "Yes")
+    assert [line[1] for line in await page.stored()] == ["Yes", "You said Yes"] * 2

@@ -18,9 +18,24 @@ class Page {
   error = null;
   notices = [];
 
+  /** The next response is cut off after `events` events, though the server has had the request. */
+  loseAfter = (events) => void (this.lastEvent = events);
+
+  fetch = async (...request) => {
+    const [response, events] = [await fetch(...request), this.lastEvent];
+    this.lastEvent = undefined;
+    if (events === undefined) return response;
+    let text = "";
+    for await (const piece of response.body.pipeThrough(new TextDecoderStream())) {
+      if ((text += piece).match(/^data: .*\n\n/gm)?.length >= events || !events) break;
+    }
+    return new Response(text.match(/^data: .*\n\n/gm)?.slice(0, events).join("") ?? "", response);
+  };
+
   /** Start something that the page goes on with in the background. */
   track(work) {
     this.busy += 1;
+    this.error = null;
     Promise.resolve(work)
       .catch((error) => (this.error = error.message))
       .finally(() => (this.busy -= 1));
@@ -62,7 +77,7 @@ class AiSdkPage extends Page {
     this.chat = new (class extends ai.AbstractChat {})({
       id,
       state,
-      transport: new ai.DefaultChatTransport({ api: url, headers }),
+      transport: new ai.DefaultChatTransport({ api: url, headers, fetch: this.fetch }),
       sendAutomaticallyWhen: (chat) =>
         ai.lastAssistantMessageIsCompleteWithApprovalResponses(chat) ||
         ai.lastAssistantMessageIsCompleteWithToolCalls(chat),
@@ -103,13 +118,14 @@ class AiSdkPage extends Page {
     });
   }
 
+  retry = () => this.track(this.chat.sendMessage());
   regenerate = () => this.track(this.chat.regenerate());
   edit = (text) => this.track(this.chat.sendMessage({ text, messageId: this.lastUsers().id }));
 }
 
 class AgUiPage extends Page {
   open(url, headers, threadId) {
-    this.agent = new HttpAgent({ url: `${url}/ag-ui`, headers, threadId });
+    this.agent = new HttpAgent({ url: `${url}/ag-ui`, headers, threadId, fetch: this.fetch });
     this.track(this.run());
   }
 
@@ -153,6 +169,7 @@ class AgUiPage extends Page {
     this.track(this.run(this.agent.pendingInterrupts.map(resume)));
   }
 
+  retry = () => this.track(this.run(this.dismissed()));
   regenerate = () => this.edit();
 
   edit(text) {
