@@ -27,7 +27,7 @@ from runlane.web.chat.protocol import (
     file_at,
     upload,
 )
-from runlane.web.chat.transcript import NO_RESULT, Ending, Item, Reply, Result, Said, Stream
+from runlane.web.chat.transcript import NO_RESULT, CallOrder, Ending, Item, Reply, Result, Said, Stream
 from runlane.web.chat.translator import UNLISTED, Ask, Delta, Notice, Pause, Retraction, Update
 
 _PAYLOADS = {
@@ -130,6 +130,8 @@ class AgUi(Writer):
         super().__init__(files_url)
         self._names = {"threadId": thread_id, "runId": run_id}
         self._items: list[Item] = []
+        self._order = CallOrder()
+        """A client never moves a message that it has, even for a snapshot."""
         self._streamed: dict[Stream, int] = {}
         """How many characters each open message has."""
 
@@ -137,7 +139,7 @@ class AgUi(Writer):
         yield {"type": "RUN_STARTED", **self._names, "protocolVersion": "1.0"}
 
     def catch_up(self, earlier: Sequence[Item], items: Sequence[Item], draft: Sequence[Delta]) -> Chunks:
-        self._items = [*earlier, *items]
+        self._items = [*earlier, *(due for item in items for due in self._order.add(item))]
         yield self._snapshot()
         for delta in draft:
             yield from self.write(delta)
@@ -145,6 +147,10 @@ class AgUi(Writer):
             yield from self._end(items[-1])
 
     def write(self, update: Update) -> Chunks:
+        for due in self._order.add(update) if isinstance(update, Item) else [update]:
+            yield from self._write(due)
+
+    def _write(self, update: Update) -> Chunks:
         if isinstance(update, Item):
             self._items.append(update)
         match update:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal
 
 from runlane.schemas.messages import AssistantMessage, Attachment, Content, File, ToolMessage, files_in
@@ -71,6 +72,26 @@ def is_users(item: Item) -> bool:
 
 def files_of(item: Item) -> list[File]:
     return files_in(item.content if isinstance(item, Said) else item.files if isinstance(item, Result) else None)
+
+
+class CallOrder:
+    """Puts a run's results in the order of their calls, as its thread has them, by holding back early ones."""
+
+    def __init__(self) -> None:
+        self._results: dict[str, Result | None] = {}
+        """By call, for those of the latest reply that have not been given out."""
+
+    def add(self, item: Item) -> list[Item]:
+        """Take the run's next item, and give those that are now due."""
+        if not isinstance(item, Result):
+            held = [result for result in self._results.values() if result]
+            self._results = dict.fromkeys(call.id for call in item.calls) if isinstance(item, Reply) else {}
+            return [*held, item]
+        self._results[item.call.id] = item
+        due = [result for result in takewhile(bool, self._results.values()) if result]
+        for result in due:
+            del self._results[result.call.id]
+        return [*due]
 
 
 NO_RESULT = {"declined": "The call was declined.", "failed": "The call gave no result."}

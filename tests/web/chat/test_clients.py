@@ -249,7 +249,7 @@ async def test_a_workers_death(node, bare_site, start_worker, redis_server, serv
 async def test_several_things_are_asked_at_once_and_by_a_sub_agent(page):
     assert [ask[0] for ask in (await page.does("send", "refund+ask+locate"))["asks"]] == ["refund", "ask_user"]
     await page.does("reply", True, "Red")
-    assert sorted(await page.transcript(), key=str) == sorted(await page.stored(), key=str)
+    await page.assert_equals_stored()
 
     assert (await page.does("send", "delegate"))["asks"][0][0] == "refund"
     assert (await page.does("reply", True))["asks"][0][0] == "ask_user"
@@ -380,3 +380,14 @@ async def test_the_same_words_are_a_new_message_though_no_reply_was_seen(page):
     await page.site.client.get_run((await page.thread()).turns[0].run_id).result()
     await page.does("send", "Yes")
     assert [line[1] for line in await page.stored()] == ["Yes", "You said Yes"] * 2
+
+
+async def test_results_are_in_the_order_of_their_calls(page):
+    await page.does("send", "refund+look")
+    await page.does("reply", True)
+    await page.assert_equals_stored()
+
+    await page.send("waive+look")
+    await page.shows('"for":"approval"')
+    await page.site.user().request("DELETE", f"/{page.protocol}/stream")
+    await page.assert_equals_reloaded()
