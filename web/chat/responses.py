@@ -1,6 +1,7 @@
 """Read a page's request and answer it, in an app that has none of the gateway's middleware or error handlers."""
 
 import logging
+import re
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 from typing import Any
@@ -32,6 +33,7 @@ from runlane.web.waiting import keep_alive, send_part, while_connected
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
 MAX_BODY_VALUES = 1_000_000
+_HALF_CHARACTER = re.compile(rb"\\ud(?:[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]\w\w\\ud)[c-f]\w\w)", re.IGNORECASE)
 _KEEP_ALIVE = 15
 _PRIVATE = {"cache-control": "private, no-store, no-transform", "x-content-type-options": "nosniff"}
 _TRY_LATER = "The chat is not available now. Try again later."
@@ -70,9 +72,19 @@ async def read_json(request: Request) -> Any:
     if sum(map(body.count, b",[{")) > MAX_BODY_VALUES:  # before parsing, which takes far more memory than the text
         raise HTTPException(413, f"The body is over the limit of {MAX_BODY_VALUES:,} commas and brackets.")
     try:
-        return from_json(body, allow_inf_nan=False)
+        return from_json(_well_formed(body), allow_inf_nan=False)
     except ValueError as error:
         raise HTTPException(400, f"The body is not JSON in UTF-8: {error}.") from None
+
+
+def _well_formed(body: bytearray) -> bytes | bytearray:
+    """Put U+FFFD for each lone surrogate, such as JavaScript leaves when it cuts a text in the middle of an emoji.
+
+    A page resends its history, so refusing one would refuse each later message too.
+    """
+    if rb"\ud" not in body:  # as `JSON.stringify` spells it
+        return body
+    return _HALF_CHARACTER.sub(rb"\\ufffd", body.replace(rb"\\", rb"\u005c"))
 
 
 def json_response(value: Any) -> Response:

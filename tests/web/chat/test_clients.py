@@ -391,3 +391,10 @@ async def test_results_are_in_the_order_of_their_calls(page):
     await page.shows('"for":"approval"')
     await page.site.user().request("DELETE", f"/{page.protocol}/stream")
     await page.assert_equals_reloaded()
+
+
+async def test_half_an_emoji_does_not_break_the_chat(page):
+    await page.does("send", "cut \ud83d, \ude00, \\ud83d \\\ud83d \U0001f600")
+    await page.does("send", "Hello")
+    said = [line[1] for line in await page.stored() if line[0] == "user"]
+    assert said == ["cut \ufffd, \ufffd, \\ud83d \\\ufffd \U0001f600", "Hello"]
