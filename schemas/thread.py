@@ -185,26 +185,27 @@ def _cut_short(entry: ThreadEntry, place: int) -> ThreadEntry:
     )
 
 
-@dataclass(slots=True, kw_only=True)
-class ThreadUserMessage(UserMessage):
+@dataclass(kw_only=True)
+class _InThread:
+    __slots__ = ()  # each subclass makes them, since only one of its bases may have any
+
     id: str
     at: float
     run_id: str | None
+
+
+@dataclass(slots=True, kw_only=True)
+class ThreadUserMessage(_InThread, UserMessage):
     mark: Mark | None = None
 
 
 @dataclass(slots=True, kw_only=True)
-class ThreadAssistantMessage(AssistantMessage):
-    id: str
-    at: float
-    run_id: str | None
+class ThreadAssistantMessage(_InThread, AssistantMessage):
+    pass
 
 
 @dataclass(slots=True, kw_only=True)
-class ThreadToolMessage(ToolMessage):
-    id: str
-    at: float
-    run_id: str | None
+class ThreadToolMessage(_InThread, ToolMessage):
     mark: Mark | None = None
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Literal
 
-from runlane.schemas.messages import AssistantMessage, Attachment, Content, File, ToolMessage, files_in
+from runlane.schemas.messages import AssistantMessage, Attachment, Content, File, ToolCall, ToolMessage, files_in
 from runlane.schemas.thread import Mark, Thread, message_id, place_of
 
 Stream = Literal["reasoning", "text"]
@@ -23,10 +23,8 @@ class Said:
 
 
 @dataclass(slots=True)
-class Call:
-    id: str
-    name: str
-    arguments: dict[str, Any] | str
+class Call(ToolCall):
+    """A call that is fit to show. Its `id` is made from its place in the thread, and so is unique."""
 
 
 @dataclass(slots=True)
