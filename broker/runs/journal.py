@@ -31,7 +31,7 @@ _UNVALIDATED = {
     "tool.finished": ("state", "files", "effects"),
 }
 """For the commonest events, the fields that can bring in data which validation has not looked into. Without them, an
-event is known to be readable."""
+event is known to be readable. A call's arguments have been read back already, in the event that asked for the call."""
 
 _PROGRESS = ("model.replied", "step.requested")
 
@@ -85,16 +85,13 @@ class Journal:
         """The time by which events are stamped. It never jumps, so setting the clock adds no working time."""
         return self._clock_offset + monotonic()
 
-    def emit(self, event: Event, *ops: Op, is_sound: bool = False) -> None:
-        """Stamp an event, apply it to the state, and have it committed soon, atomically with `ops`.
-
-        `is_sound` says that none of the app's code had a hand in it, and that its data has been checked.
-        """
+    def emit(self, event: Event, *ops: Op) -> None:
+        """Stamp an event, apply it to the state, and have it committed soon, atomically with `ops`."""
         # Pydantic's own assignment costs more than encoding the event.
         fields, claim = vars(event), self.claim
         fields["run_id"], fields["tenant"] = claim.id, claim.tenant
         fields["seq"], fields["at"] = self.seq + 1, self.now()
-        unvalidated = () if is_sound else _UNVALIDATED.get(event.type)
+        unvalidated = _UNVALIDATED.get(event.type)
         line = _encode(event, event.omits_nulls, unvalidated is None or any(map(fields.get, unvalidated)))
         if (copy := feed_copy(event, len(line))) is not event:
             line += b"\t" + (copy.encode() if copy else b"")

@@ -107,7 +107,7 @@ class _Attempt:
         if run.hooks.around_model or run.hooks.on_output:
             return await self._through_hooks(OpenModel(model, limiter), request)
         try:
-            self._record(await self._send(model, limiter, request), model.name, is_sound=_is_built_in(model))
+            self._record(await self._send(model, limiter, request), model.name)
         except asyncio.CancelledError:
             if self._model and isinstance(run.stop, End) and not run.journal.closed:
                 self._record(self._broken_off(model), model.name)  # the user has seen it, so it stays
@@ -188,7 +188,7 @@ class _Attempt:
         usage = _estimate(self._run, self._prompt.agent, model, self._reasoning + self._published)
         return Reply(self._published, usage=usage, stop="length")
 
-    def _record(self, reply: Reply, model: str, typed: bool = False, is_sound: bool = False) -> None:
+    def _record(self, reply: Reply, model: str, typed: bool = False) -> None:
         # A reply that is not whole may hold calls that parse and yet are not what was meant.
         torn = reply.stop != "done" and bool(reply.tool_calls)
         native = None if torn else reply.native
@@ -205,7 +205,7 @@ class _Attempt:
             typed=typed,
             reasoning=self._reasoning,
         )
-        self._run.emit(replied, *charge(self._run.journal.claim, reply.usage), is_sound=is_sound)
+        self._run.emit(replied, *charge(self._run.journal.claim, reply.usage))
 
 
 def _estimate(run: ActiveRun, agent: ResolvedAgent, model: Model, text: str) -> Usage:
