@@ -1,6 +1,6 @@
 """Check what a caller submits, and hand it to Redis together with the jobs of other callers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from runlane.broker.connection.batching import Batcher
 from runlane.broker.errors import UnconfirmedError
 from runlane.broker.queue.enqueue import Admission, admit, in_batches
 from runlane.broker.runs.history import History
-from runlane.broker.runs.replication import MAY_EXIST, Replicas
+from runlane.broker.runs.replication import MAY_EXIST, Replicas, unconfirmed
 from runlane.broker.runs.rewinding import replacing
 from runlane.producers.run import Run
 from runlane.schemas.base import explain
@@ -66,7 +66,7 @@ def _with_text_input(job: Job | Mapping[str, Any], label: str) -> dict[str, Any]
 async def send(replicas: Replicas, admissions: Sequence[Admission]) -> list[Outcome]:
     """Admit jobs, and wait for Redis's replicas to have them. A small job that comes alone joins other callers'."""
     if len(admissions) > 1 or admissions[0].size > _LARGEST_SHARED:
-        return await _admit(replicas, admissions, [])
+        return await replicas.acknowledge(_admitting(replicas, admissions), MAY_EXIST, _run_ids)
     outcome = await _SHARED.ask(replicas, admissions[0])
     if isinstance(outcome, UnconfirmedError):
         raise outcome
@@ -99,24 +99,18 @@ async def send_many(
     return [run for run in runs if run]
 
 
-async def _admit(replicas: Replicas, admissions: Sequence[Admission], outcomes: list[Outcome]) -> list[Outcome]:
-    """`outcomes` is filled in, also where the replicas do not confirm them."""
-
-    async def write(receipt: str | None) -> list[Outcome]:
-        outcomes[:] = await admit(replicas.server.broker, admissions, receipt=receipt)
-        return outcomes
-
-    return await replicas.acknowledge(write, MAY_EXIST, lambda _: [one for one in outcomes if isinstance(one, str)])
-
-
 async def _admit_shared(replicas: Replicas, admissions: Sequence[Admission]) -> list[Outcome]:
     """Tell each caller of its own run alone."""
-    outcomes: list[Outcome] = []
-    try:
-        return await _admit(replicas, admissions, outcomes)
-    except UnconfirmedError as error:
-        words, first = str(error), error.run_ids[0]
-        return [UnconfirmedError(words.replace(first, one), [one]) if isinstance(one, str) else one for one in outcomes]
+    outcomes, cause = await replicas.replicate(_admitting(replicas, admissions), _run_ids)
+    return [unconfirmed(cause, MAY_EXIST, [one]) if cause and isinstance(one, str) else one for one in outcomes]
+
+
+def _admitting(replicas: Replicas, admissions: Sequence[Admission]) -> Callable[[str | None], Awaitable[list[Outcome]]]:
+    return lambda receipt: admit(replicas.server.broker, admissions, receipt=receipt)
+
+
+def _run_ids(outcomes: Sequence[Outcome]) -> list[str]:
+    return [one for one in outcomes if isinstance(one, str)]
 
 
 _SHARED = Batcher(_admit_shared, _MOST_SHARED)

@@ -47,6 +47,11 @@ class _Question:
     answer: _Answer | RedisError | None = None
 
 
+def unconfirmed(cause: str, doubt: str, run_ids: Sequence[str]) -> UnconfirmedError:
+    unknown = doubt.format(id=run_ids[0]) if run_ids else doubt
+    return UnconfirmedError(f"Redis took this, but {cause}. {unknown}", run_ids)
+
+
 class Replicas:
     """Waits for the replicas. WAIT holds its connection, so one at a time is sent for all of a process's callers."""
 
@@ -61,16 +66,27 @@ class Replicas:
         doubt: str,
         run_ids: Callable[[T], Sequence[str]] | None = None,
     ) -> T:
-        """Return what `write` does, once every connected replica has its changes. If a failover loses them, repeat it.
+        """As `replicate`, but raise an `UnconfirmedError` if the replicas do not answer.
 
-        `write` passes its argument to a script as `receipt`. `run_ids` names the runs that it changed. If the replicas
-        do not answer, an `UnconfirmedError` carries those, and `doubt` says what is then not known of the first.
+        `doubt` says what is then not known of the first of the runs.
+        """
+        result, cause = await self.replicate(write, run_ids)
+        if cause:
+            raise unconfirmed(cause, doubt, run_ids(result) if run_ids else [])
+        return result
+
+    async def replicate(
+        self, write: Callable[[str | None], Awaitable[T]], run_ids: Callable[[T], Sequence[str]] | None = None
+    ) -> tuple[T, str | None]:
+        """Call `write`, and wait until every connected replica has its changes. If a failover loses them, repeat it.
+
+        `write` passes its argument to a script as `receipt`. `run_ids` names the runs that it changed.
+        Returns its result, and why that is unconfirmed, if it is.
         """
         if not (await self.server.state()).is_replicated:
-            return await write(None)
+            return await write(None), None
         receipt = secrets.token_hex(12)
         result = await write(receipt)
-        cause = f"its replicas did not confirm it within {PATIENCE:g} s"
         try:
             async with asyncio.timeout(PATIENCE):
                 while not run_ids or run_ids(result):
@@ -85,13 +101,11 @@ class Replicas:
                         if not is_transient(error):
                             raise
                     await asyncio.sleep(_PAUSE)
-                return result
         except RedisError as error:
-            cause = f"it refused to ask its replicas ({error}); `runlane doctor` names the mend"
+            return result, f"it refused to ask its replicas ({error}); `runlane doctor` names the mend"
         except TimeoutError:
-            pass
-        ids = run_ids(result) if run_ids else []
-        raise UnconfirmedError(f"Redis took this, but {cause}. {doubt.format(id=ids[0]) if ids else doubt}", ids)
+            return result, f"its replicas did not confirm it within {PATIENCE:g} s"
+        return result, None
 
     async def catch_up(self, doubt: str) -> None:
         """Return once every connected replica has all that the primary has now."""
