@@ -6,10 +6,10 @@ import pytest
 
 from runlane.broker.runs.rewinding import copying
 from runlane.schemas import ConflictError
-from runlane.worker import Middleware
+from runlane.worker import App, Middleware
 from runlane.worker.models import ModelError
 from runlane.worker.testing import call
-from tests.rewinding.shop import asked, ended, outcomes, refund
+from tests.rewinding.shop import Shop, asked, ended, outcomes, refund
 
 WIRE = call("wire", order="B")
 
@@ -34,17 +34,18 @@ async def test_a_replacement_cancels_a_fork_that_waits_and_is_told_what_it_did(s
 
 
 @pytest.mark.parametrize("step", [refund(), call("helper", input="pay")])
-async def test_a_fork_at_work_begins_no_side_effect_once_a_replacement_has_begun(open_shop, step):
+async def test_a_fork_at_work_begins_no_side_effect_once_a_replacement_has_begun(serve_real, step):
     reached, may_go_on = asyncio.Event(), asyncio.Event()
 
     class Hold(Middleware):
         async def around_tool(self, ctx, call, call_next):
-            if ctx.thread is None:
+            if call.name == "refund" and not reached.is_set():
                 reached.set()
                 await may_go_on.wait()
             return await call_next(call)
 
-    shop = await open_shop(middleware=[Hold()])
+    shop = Shop()
+    shop.client = await serve_real(App(shop.app.agents.values(), middleware=[Hold()]))
     run = await shop.ended("help", thread="t")
     shop.plans |= {"help": [step], "pay": [refund()]}
     fork = await run.fork(1)
@@ -77,6 +78,21 @@ async def test_no_fork_starts_or_is_retried_while_its_thread_is_going_back(shop,
     await again.result(30)
     shop.plans["help"] = [WIRE]
     assert await outcomes(await ended(await (failed.retry() if failed else run.fork(1)))) == [("wire", "duplicate")]
+
+
+async def test_no_fork_starts_while_a_retry_waits_its_turn_in_the_thread(shop):
+    first = await shop.ended("hello", thread="t")
+    failed = await shop.ended("help", ModelError("Down."), thread="t")
+    request = await asked(turn := await shop.submit("more", WIRE, thread="t"))
+    shop.plans["help"] = shop.plans["hello"] = [refund()]
+    retry = await failed.retry()
+
+    with pytest.raises(ConflictError, match=f"{retry.id} has not ended"):
+        await first.fork(1)
+
+    await turn.approve(request.id)
+    await retry.result(30)
+    assert await outcomes(await ended(await first.fork(1))) == [("refund", "duplicate")]
 
 
 async def test_the_retry_of_a_fork_knows_what_the_thread_has_done_since(shop):

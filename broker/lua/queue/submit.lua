@@ -35,6 +35,14 @@ local function refusal(job)
   if room[queue] <= 0 then return 'backlog', digits(limits[queue]) end
 end
 
+-- Returns the id of a thread's unfinished replacement or retry. A retry that waits its turn learns of no later fork.
+local function run_going_back(thread_key)
+  for _, id in ipairs(call('LRANGE', KEY.thread_runs .. thread_key, 0, -1)) do
+    local rewind, retry_of = unpack(call('HMGET', KEY.run .. id, 'rewind', 'retry_of'))
+    if rewind or retry_of then return id end
+  end
+end
+
 -- A fork or a retry is admitted only if it knows of all the other attempts, and none is at work beside it.
 local function admit_attempt(job, payload)
   if call('EXISTS', KEY.run .. job.id) == 1 then return admit(job, payload) end
@@ -42,8 +50,8 @@ local function admit_attempt(job, payload)
   local has_rival = job.rival and call('HEXISTS', KEY.run .. job.rival, 'status') == 1
   if has_rival or (call('LINDEX', KEY.forks .. origin, -1) or '') ~= last then return 'forked', '' end
   if job.thread_length then
-    local active = active_run(origin)
-    if active and (active.rewind or active.retry_of) then return 'going_back', active.id end
+    local other = run_going_back(origin)
+    if other then return 'going_back', other end
     if call('LLEN', KEY.thread_log .. origin) > job.thread_length then return 'forked', '' end
   end
   local outcome, id, is_new = admit(job, payload)

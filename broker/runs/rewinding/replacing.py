@@ -64,7 +64,7 @@ async def _role_so_far(history: History, tenant: str | None, run_id: str, place:
 async def go_back(history: History, claim: Claim, log: Sequence[ThreadEntry], message_id: str) -> list[Action]:
     """Stop the thread's unfinished fork, and return the side effects after a message, in the thread and its forks.
 
-    The fork gives way, since it may wait on staff for days. No other is admitted while `claim` leads the thread.
+    The fork gives way, since it may wait on staff for days. No other is admitted until `claim` has ended.
     The message may have been replaced since the job was checked. The job then replaces what took its place.
     """
     if not (found := find_message(log, message_id)):
