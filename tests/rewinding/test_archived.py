@@ -91,12 +91,15 @@ async def test_nor_is_what_a_retry_did_after_the_first_fork(redis_server, archiv
 
 
 @pytest.mark.parametrize("archive_url", ["sqlite"], indirect=True)
-async def test_a_client_without_the_archive_does_not_go_back_past_forks_that_it_cannot_read(redis_server, archive_url):
+@pytest.mark.parametrize("is_lost", [False, True])
+async def test_a_client_without_the_archive_does_not_go_back_past_forks(redis_server, archive_url, is_lost):
     shop, settings = Shop(), {"redis": redis_server.url, "archive": archive_url}
     async with embedded(shop.app, **settings, keep_hot=0) as shop.client:
         first = await shop.ended("help", refund(), thread="t")
         await ended(await first.fork(1))
         await gone(redis_server)
+    if is_lost:
+        redis_server.redis.flushall()
     async with embedded(shop.app, **settings, keep_hot=600) as shop.client, Client(redis_server.url) as client:
         run = client.get_run((await shop.ended("more", ModelError("Down."), thread="t")).id)
         for attempt in (run.retry, lambda: run.fork(1)):

@@ -60,11 +60,10 @@ def origin_of(events: Sequence[Event]) -> str | None:
 async def read(history: History, tenant: str | None, origin: str) -> Known:
     """Raise if some of the forks may be out of reach, since one that cannot be read seems to have done nothing."""
     broker, keys = history.broker, await history.broker.keyspace()
+    await history.require_whole()
     thread_length = await read_thread_length(broker, origin)
     listed = [run_id.decode() for run_id in await broker.call("LRANGE", keys.FORKS + origin, 0, -1)]
     unlisted = [fork for fork in await history.archived_forks(tenant, origin) if fork not in listed]
-    if listed:
-        await history.require_whole()
     return Known(origin, unlisted + listed, listed[-1] if listed else "", thread_length)
 
 
