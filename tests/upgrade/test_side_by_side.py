@@ -13,6 +13,7 @@ import pytest
 from runlane.producers import Client
 from runlane.schemas.messages import UserMessage
 from runlane.worker import Agent, App, Blocked, ask_user
+from runlane.worker.models import ModelError
 from runlane.worker.testing import ScriptedModel, call, embedded
 from tests.support.processes import RedisServer, wait_until
 from tests.upgrade.ledger import Ledger
@@ -189,6 +190,22 @@ async def test_the_released_side_reads_a_run_under_middleware_and_leaves_it_alon
     assert (result["status"], result["reason"], result["message"]) == ("escalated", "refusal", "Not here.")
     assert [event["type"] for event in run.history()][-2:] == ["model.retried", "run.finished"]
     assert released.client.get_thread("chat", tenant="acme")["messages"][-1]["content"] == "This"
+
+
+async def test_a_released_worker_leaves_the_retry_of_a_run_that_was_screened_midway(released, server):
+    model = ScriptedModel([call(ask_user, question="Which?"), ModelError("No.")])
+    agents = [Agent("clerk", model=model, tools=[ask_user])]
+    async with embedded(App(agents), redis=server.url) as client:
+        await (run := await client.submit("clerk", "Hello")).wait(30)
+    async with embedded(App(agents, middleware=[Redact()]), redis=server.url) as client:
+        run = client.get_run(run.id)
+        await run.answer((await run.pending())[0].id, "This")
+        await run.result(30)
+    async with Client(server.url) as client:
+        retry = released.client.get_run((await client.get_run(run.id).retry()).id)
+    with released.working():
+        info = wait_until(lambda: ((now := retry.info())["note"] or now["finished_at"]) and now)
+    assert "newer release" in (info["note"] or "")
 
 
 def test_a_client_cancels_the_others_runs_in_each_state(one, other, ledger):

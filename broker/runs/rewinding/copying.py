@@ -79,10 +79,8 @@ async def retry(
     known.expect(admission.header)
     if known.forks:
         known.join(admission.header)
-    if any(isinstance(event, StepRequested) and (event.optional or event.call.endswith(AGAIN)) for event in prefix):
-        admission.header["v"] = 2  # a version 1 worker would not match these steps with the workflow's code
-    if any(isinstance(event, ToolDeferred | RunSteered) for event in prefix):
-        admission.header["v"] = 2  # or miss what these added to `ctx.state` or the conversation
+    if any(map(_needs_version_2, prefix)):
+        admission.header["v"] = 2
     outcome = await start(history, admission, receipt)
     await history.note_retry(info, outcome)
     return outcome
@@ -195,6 +193,15 @@ async def _source(history: History, run: RunInfo, secrets: Secrets, verb: str) -
     if any(isinstance(event, RunStarted | RunResumed) and event.screening == "withheld" for event in events):
         raise ConflictError("This run's input did not pass its middleware, and was not kept. Submit it again.")
     return events[0], events, origin
+
+
+def _needs_version_2(event: Event) -> bool:
+    """Whether a version 1 worker would get a run wrong that had copied this event."""
+    if isinstance(event, StepRequested):  # it would not match the step with the workflow's code
+        return bool(event.optional) or event.call.endswith(AGAIN)
+    if isinstance(event, RunResumed):  # it would send a model the user's words as they were before `on_input`
+        return bool(event.screening)
+    return isinstance(event, ToolDeferred | RunSteered)  # it would miss their part in `ctx.state` or the conversation
 
 
 def _retry_id(run: RunInfo) -> str:
