@@ -15,6 +15,7 @@ from runlane.schemas.thread import Mark, said_mark
 
 CLEARED = "[This old result was cleared to save room.]"
 WITHHELD = "[This message was withheld.]"
+EDITED = "[A person changed the arguments to "
 CHARS_PER_TOKEN = 4
 _IMAGE_CHARS = 6000
 _SHOWN_STATE_CHARS = 4000
@@ -100,7 +101,7 @@ class Conversation:
         if limit:
             contents = clip_together(contents, limit)
         for call, result, content in zip(calls, results, contents, strict=True):
-            lead = f"[A person changed the arguments to {to_json(call.arguments).decode()}]\n" if call.edited else ""
+            lead = f"{EDITED}{to_json(call.arguments).decode()}]\n" if call.edited else ""
             mark, content = mark_of(call, len(lead), len(content)), lead + content
             if result.notice:
                 content += f"\n[{result.notice}]"

@@ -1,5 +1,6 @@
 """Pass what users write through `on_input`, before it is journaled or a model sees it."""
 
+import re
 from collections.abc import Iterable
 from copy import copy, deepcopy
 from dataclasses import replace
@@ -26,7 +27,7 @@ from runlane.schemas.messages import (
     with_placeholders,
 )
 from runlane.schemas.state.calls import REJECTED
-from runlane.schemas.state.conversation import WITHHELD
+from runlane.schemas.state.conversation import EDITED, WITHHELD
 from runlane.schemas.state.ending import failed
 from runlane.schemas.state.memory import recollect
 from runlane.schemas.text.json_values import dump_as_given
@@ -38,7 +39,7 @@ from runlane.worker.run.exits import Decline, End, Exit, Park
 from runlane.worker.run.parts import SecretInAddress, addresses_in, recordable_content
 
 _INPUT: TypeAdapter[Content] = TypeAdapter(Input)
-_BEFORE_REASON = f"Error: The user {REJECTED} Reason: "
+_BEFORE_REASON = re.compile(f"(?:{re.escape(EDITED)}.*\n)?Error: The user {re.escape(REJECTED)} Reason: ")
 
 
 class Opening:
@@ -135,10 +136,10 @@ async def _screen_messages(run: ActiveRun, messages: Iterable[tuple[int, Message
     for place, message in messages:
         if isinstance(message, UserMessage):
             message.content = await _screened_or_withheld(run, message.content)
-        elif isinstance(message, ToolMessage) and _quotes_user(message):
+        elif isinstance(message, ToolMessage) and (start := _start_of_quote(message)) is not None:
             text, quote = message.content, marks.get(place)
             if not (quote and quote.end):
-                quote = Mark("said", 0 if message.name == "ask_user" else len(_BEFORE_REASON), len(text))
+                quote = Mark("said", start, len(text))
             words = text_of(await _screened_or_withheld(run, text[quote.start : quote.end]))
             message.content, quote.end = text[: quote.start] + words + text[quote.end :], quote.start + len(words)
 
@@ -196,5 +197,8 @@ def _checked(given: Content, value: object) -> Content:
         raise Misuse("must return the input: text that is not empty, or a list of parts") from None
 
 
-def _quotes_user(result: ToolMessage) -> bool:
-    return result.name == "ask_user" or result.content.startswith(_BEFORE_REASON)
+def _start_of_quote(result: ToolMessage) -> int | None:
+    """Where a user's own words begin in a result, if it has any."""
+    if result.name == "ask_user":
+        return 0
+    return lead.end() if (lead := _BEFORE_REASON.match(result.content)) else None

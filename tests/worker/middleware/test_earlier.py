@@ -60,6 +60,28 @@ async def test_a_retry_and_a_fork_screen_what_they_copy_and_only_once(redis_serv
     assert redact.seen == []
 
 
+@pytest.mark.parametrize("again", ["retry", "next turn"])
+async def test_a_reason_for_rejecting_what_staff_have_edited_is_screened(redis_server, again):
+    @tool(effect="once", confirm=True, approval=True)
+    async def wire(to: str) -> None: ...
+
+    model = ScriptedModel([call(wire, to="A"), ModelError("No."), "Noted"])
+    agents = [Agent("agent", model=model, tools=[wire])]
+    async with embedded(App(agents), redis=redis_server.url) as client:
+        run = await client.submit("agent", "Hello", thread="t")
+        await run.confirm(await request_of(run))
+        await run.approve(await request_of(run), arguments={"to": "B]\n"})
+        await run.reject(await request_of(run), MARKER)
+        await run.result(30)
+
+    async with embedded(App(agents, middleware=[Redact()]), redis=redis_server.url) as client:
+        run = await (client.get_run(run.id).retry() if again == "retry" else client.submit("agent", "Go", thread="t"))
+        await run.result(30)
+
+    told = model.requests[-1].messages[2].content
+    assert told.startswith("[A person changed the arguments") and told.endswith("Reason: [gone]")
+
+
 async def test_one_that_is_blocked_becomes_a_placeholder_in_the_thread_too(redis_server):
     async with embedded(app_of(ASK, ModelError("No."))[0], redis=redis_server.url) as client:
         run = await failed_after(client, "answer", "forbidden")
