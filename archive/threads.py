@@ -20,6 +20,7 @@ from runlane.broker.threads.places import Listed, Place, Scope, Summary
 from runlane.schemas.state.thread_log import facts_of_entry, merge_logs, preview_of
 
 _FEW_ENOUGH_TO_SORT = 12_000
+_LAST_NAME = chr(sys.maxunicode) * 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ async def newest(database: Database, scope: Scope, before: Place, limit: int) ->
     listed, wanted = column.listed + 0, []  # + 0 hides the index by time
     async with database.reading() as connection:
         if scope.prefix:
-            wanted = [column.name >= scope.prefix, column.name < scope.prefix + chr(sys.maxunicode)]
+            wanted = [column.name >= scope.prefix, column.name <= scope.prefix + _LAST_NAME]
         many = select(column.listed).where(*whose, *wanted).offset(_FEW_ENOUGH_TO_SORT).limit(1)
         if not scope.prefix or (await connection.execute(many)).first():
             listed = column.listed

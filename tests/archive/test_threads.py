@@ -53,6 +53,16 @@ async def test_a_listing_has_each_thread_once_as_they_move(archiving, archive_ur
 
 
 @pytest.mark.parametrize("archive_url", ["sqlite"], indirect=True)
+async def test_an_archived_thread_is_found_by_each_start_of_its_name(archiving, redis_server):
+    odd = ["a", "A", "a%", "a_", "a\\", "a b", "é", "e\u0301", "a\U0010ffff", "a\U0010ffffb", "\U0010ffff" * 256]
+    async with archiving() as client:
+        for name in odd:
+            await client.put_thread(name, said("hi", 5))
+        await gone(redis_server)
+        for prefix in ["\U0010ffff", *odd]:
+            assert sorted(await names(client, 3, prefix=prefix)) == sorted(one for one in odd if one.startswith(prefix))
+
+
 async def test_a_log_that_has_diverged_is_joined_with_the_archives(archiving, redis_server):
     """As when Redis is restored, and a turn ends before any worker has noticed."""
     redis, log = redis_server.redis, keys.THREAD_LOG + thread_key(None, "t")
