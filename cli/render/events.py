@@ -28,7 +28,8 @@ def narrate(event: Event, most: int | None = BRIEF) -> Text:
         case events.RunSteered():
             return line(Text("steered", "yellow"), value(content(event.input), most))
         case events.InputScreened():
-            return line(Text("earlier messages screened", "yellow"), f"{len(event.messages or ())} changed")
+            changed = f"{len(event.messages)} changed" if event.messages else None  # the trace feed leaves them out
+            return line(Text("earlier messages screened", "yellow"), changed)
         case events.RunThrottled():
             return line(Text("held back", "yellow"), event.limit, span(event.seconds))
         case events.ModelRequested():

@@ -6,6 +6,8 @@ const MARKS = {
   "run.retried": ({ retry_of }) => ({ label: "Retried", text: "The steps above were copied from the earlier run.", run: retry_of }),
   "run.forked": ({ fork_of }) => ({ label: "Forked", text: "The steps above were copied from the earlier run.", run: fork_of }),
   "run.steered": () => ({ symbol: "person", label: "Steered" }),
+  "input.screened": ({ messages }) =>
+    messages && { label: "Screened", text: "Middleware changed what the user wrote above. From here on, the model was sent the new words." },
   "context.compacted": ({ summary }) => ({
     label: "Compacted",
     text: summary ? `Earlier turns were summarised: ${summary}` : "Old tool results were cleared.",
