@@ -46,12 +46,16 @@ class Mark:
     """An answer or an output is `content[start:end]`."""
     page_id: str | None = None
     """What a chat page called a message that it sent."""
+    page_digest: str | None = None
+    """Tells that message when it is sent again, whatever middleware has made of its words."""
 
 
 def said_mark(metadata: dict[str, Any] | None) -> Mark:
     """The mark of a user's message that came with this metadata."""
-    page_id = metadata and metadata.get(CHAT_MESSAGE)
-    return Mark("said", page_id=page_id if isinstance(page_id, str) else None)
+    match metadata and metadata.get(CHAT_MESSAGE):
+        case {"id": str(page_id), "digest": str(page_digest)}:
+            return Mark("said", page_id=page_id, page_digest=page_digest)
+    return Mark("said")
 
 
 class Waypoint(LenientModel):

@@ -14,6 +14,7 @@ from pydantic_core import to_json
 
 from runlane.schemas.errors import InvalidJobError
 from runlane.schemas.messages import Content, File, Part, Text
+from runlane.schemas.thread import place_of
 from runlane.web.chat.protocol import (
     Chunk,
     Chunks,
@@ -100,7 +101,8 @@ def read(body: Any) -> tuple[Posted, str]:
         message = _UserMessage.model_validate(request.messages[-1])
         parts = [_Part(text=message.content)] if isinstance(message.content, str) else message.content
         posted.message = Message(message.id, [_content(part) for part in parts if part.source or part.text])
-        if isinstance(request.state, dict) and isinstance(seen := request.state.get(_SEEN), str):
+        seen = request.state.get(_SEEN) if isinstance(request.state, dict) else None
+        if isinstance(seen, str) and place_of(message.id):  # with its reply, the page was given its stored id
             posted.message.regenerates, posted.message.latest = True, seen
     return posted, request.run_id
 

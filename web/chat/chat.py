@@ -89,7 +89,7 @@ class Chat:
         if active and (posted.decisions or posted.outputs):
             await self._settle_all(active, posted)
         if posted.message:
-            return await self._send(posted.message, active)
+            return await self._send(posted.message, thread, active)
         if posted.run_id is None or (active and posted.run_id == active.run_id):
             return Cue(active) if active else None
         if posted.run_id not in (*thread.runs, *thread.active):
@@ -174,34 +174,36 @@ class Chat:
                     raise InvalidJobError(f"That reply does not fit a {ask.kind}.")
         self._settled.add(ask.id)
 
-    async def _send(self, message: Message, active: Translator | None) -> Cue | None:
+    async def _send(self, message: Message, last_turn: Thread, active: Translator | None) -> Cue | None:
         content = await self._content(message)
+        sent = {"id": message.id, "digest": _digest(message, content)}
         options = SubmitOptions(
             thread=self._name,
             tenant=self._tenant,
             context=self._caller.get("context"),
             secrets=self._caller.get("secrets"),
-            metadata={**(self._caller.get("metadata") or {}), CHAT_MESSAGE: message.id},
+            metadata={**(self._caller.get("metadata") or {}), CHAT_MESSAGE: sent},
             queue=self._queue,
             stream=True,
         )
-        thread = await self.thread() if message.again or place_of(message.id) else None
-        old = thread and _find(message, content, thread)
-        if thread and old:
-            if _is_same(old.content, content) and not (message.regenerates and _is_current(message, thread)):
+        thread = await self.thread() if message.again or place_of(message.id) else last_turn
+        if old := _find(message, content, thread):
+            if _repeats(message, content, old) and not (message.regenerates and _is_current(message, thread)):
                 return await self._rejoin(old, thread)
             await self._cancel_and_wait(thread)  # as it was then, so that a second click spares the first one's run
             options["replace"] = old.id
         else:
             options["on_busy"] = "steer"
         # With the content, since a message that the thread did not keep, such as a blocked one, can be edited too.
-        options["idempotency_key"] = digest("chat", self._name, message.id, old and old.id, to_json(content))
+        options["idempotency_key"] = digest("chat", self._name, message.id, old and old.id, sent["digest"])
         run = await self._client.submit(self._agent, content, **options)
         if not run.ticket:
             return Cue(await self.translate(run.id))
         cue = await self.locate(run.ticket)
         if active and active.is_asking and active.run_id == run.id and not cue.ticket:
             cue.answers = len(active.items)
+        elif cue.translator.is_waiting and not cue.is_reached:  # now, since the page may not stay for the response
+            await self.decline((await self.asks(cue.translator))[0])
         return cue
 
     async def _rejoin(self, message: ThreadUserMessage, thread: Thread) -> Cue | None:
@@ -245,10 +247,11 @@ class Chat:
 def _find(message: Message, content: Content, thread: Thread) -> ThreadUserMessage | None:
     """Find the stored message that this one repeats or is to replace.
 
-    Unless the page says `again`, a replaced one leads to its replacement only if that has the same words.
+    A replaced one leads to its replacement only if that has the same words, or if the page may be editing it again.
     """
+    may_edit = message.again and not (message.regenerates and _STORED_ID.fullmatch(message.id))
     for one in _newest_first(thread):
-        if _is_named(one, message.id, message.again or _is_same(one.content, content)):
+        if one.id == message.id or (_page_id(one) == message.id and (may_edit or _repeats(message, content, one))):
             if message.again and not _is_current(message, thread):
                 raise ConflictError("The chat has later messages, which the page has not seen.")
             return one
@@ -259,17 +262,23 @@ def _find(message: Message, content: Content, thread: Thread) -> ThreadUserMessa
 
 def _is_current(message: Message, thread: Thread) -> bool:
     """Whether the page knows of the user's latest message, as far as can be told."""
-    return message.latest is None or _is_named(next(_newest_first(thread)), message.latest, message.again)
+    latest = next(_newest_first(thread))
+    return message.latest in (None, latest.id) or (message.again and message.latest == _page_id(latest))
 
 
 def _newest_first(thread: Thread) -> Iterator[ThreadUserMessage]:
     return (one for one in reversed(thread.messages) if one.role == "user" and one.mark)
 
 
-def _is_named(stored: ThreadUserMessage, id: str, by_page: bool) -> bool:
+def _page_id(stored: ThreadUserMessage) -> str | None:
     """A page may know a message by the id that it sent it with, until it reloads."""
-    return id == stored.id or bool(by_page and stored.mark and id == stored.mark.page_id)
+    return stored.mark.page_id if stored.mark else None
 
 
-def _is_same(one: Content, other: Content) -> bool:
-    return text_of(one) == text_of(other) and files_in(one) == files_in(other)
+def _repeats(message: Message, content: Content, stored: ThreadUserMessage) -> bool:
+    """A page has a message as it was typed until it is shown the stored one, which middleware may have rewritten."""
+    return _digest(message, content) in (_digest(message, stored.content), stored.mark and stored.mark.page_digest)
+
+
+def _digest(message: Message, content: Content) -> str:
+    return digest(message.id, text_of(content), *(file.id for file in files_in(content)))

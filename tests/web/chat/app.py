@@ -112,7 +112,7 @@ class Obedient:
         match said.split():
             case ["fail"]:
                 raise ModelError("hidden-provider-error")
-            case ["slow", name]:
+            case ["slow", name, *_]:
                 say("First half, ")
                 await self._wait(name)
                 say("second half.")
@@ -142,7 +142,7 @@ class Guard(Middleware):
     async def on_input(self, ctx, input):
         if input == "rude":
             raise Blocked("Please be polite.")
-        return input
+        return f"{input} (checked)" if text_of(input).endswith("rewritten") else input
 
 
 @workflow()

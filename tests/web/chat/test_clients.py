@@ -95,7 +95,7 @@ def plain_ag_ui(message):
     role, content = message["role"], message.get("content")
     if role == "tool":
         yield ("result", content if message["metadata"]["outcome"] == "ok" else None)
-    elif role != "reasoning":
+    elif role != "reasoning" and content:
         yield (role, content if isinstance(content, str) else content[-1]["text"])
     for call in message.get("toolCalls", ()):
         yield ("call", call["function"]["name"], json.loads(call["function"]["arguments"]))
@@ -330,6 +330,38 @@ async def test_trying_again_after_a_lost_connection_follows_the_run(page, action
 
 
 @LOSSES
+@pytest.mark.parametrize("action", ["send", "edit", "steer"])
+async def test_trying_again_follows_the_run_though_middleware_rewrote_the_message(page, action, knows_its_id):
+    await page.does("send", "refund" if action == "steer" else "Hello")
+    await page.loses("edit" if action == "edit" else "send", "slow gate rewritten", knows_its_id=knows_its_id)
+    async with asyncio.timeout(20):  # with no page connected
+        while (await page.stored())[-1] != ("user", "slow gate rewritten (checked)"):
+            await asyncio.sleep(0.01)
+    before = await page.thread()
+
+    await page.retry()
+    await page.shows("First")
+    app.gate("gate").touch()
+    assert (await page.transcript())[-1] == ("assistant", "First half, second half.")
+    assert (await page.thread()).runs == [*before.runs, *before.active]
+
+    await page.does("edit", "Also rewritten")
+    assert (await page.stored())[-2] == ("user", "Also rewritten (checked)")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+async def test_trying_again_follows_the_run_though_the_caller_labels_each_request(node, site, listening, protocol):
+    router = chat_router(site.client, "shop", caller=lambda _: {"user": "ada", "metadata": {"id": secrets.token_hex()}})
+    async with listening(Starlette(routes=[Mount("/chat", router)])) as url:
+        page = await Page(node, replace(site, url=url), protocol).load()
+        await page.settled()
+        await page.loses("send", "Hello")
+        await page.does("retry")
+        await page.assert_equals_stored()
+        assert len((await page.thread()).runs) == 1
+
+
+@LOSSES
 async def test_trying_again_spares_what_another_tab_has_said_since(page, knows_its_id):
     await page.loses("send", "One", knows_its_id=knows_its_id)
     await page.site.client.get_run((await page.thread()).turns[0].run_id).result()
@@ -365,6 +397,20 @@ async def test_regenerating_in_a_stale_tab_drops_no_turn_that_it_has_not_seen(pa
         assert "Reload it" in error
     else:
         await page.assert_equals_stored()
+
+
+async def test_regenerating_in_a_stale_tab_undoes_no_edit(page):
+    await page.does("send", "One")
+    stale, other = await page.other_tab(), await page.other_tab()
+    await other.does("edit", "Two")
+    before = await page.thread()
+    await stale.regenerate()
+    assert "Reload it" in (await stale.settled())["error"]
+    assert await page.thread() == before
+
+    await other.does("regenerate")
+    assert len((await page.thread()).runs) == 3
+    await other.assert_equals_stored()
 
 
 async def test_a_turn_can_be_regenerated_while_it_asks(page):

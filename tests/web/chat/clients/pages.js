@@ -32,6 +32,9 @@ class Page {
     return new Response(text.match(/^data: .*\n\n/gm)?.slice(0, events).join("") ?? "", response);
   };
 
+  /** The place of one of the user's messages, counted among those as by `at`. */
+  placeOf = (turn) => this.messages().flatMap((one, place) => (one.role === "user" ? [place] : [])).at(turn ?? -1);
+
   /** Start something that the page goes on with in the background. */
   track(work) {
     this.busy += 1;
@@ -94,7 +97,6 @@ class AiSdkPage extends Page {
   messages = () => this.chat.messages;
   isIdle = () => ["ready", "error"].includes(this.chat.status);
   close = () => void this.chat.stop();
-  lastUsers = () => this.chat.messages.findLast((one) => one.role === "user");
 
   openCalls() {
     const isOpen = (part) => part.state === "approval-requested" || (part.state === "input-available" && !part.providerExecuted);
@@ -119,8 +121,8 @@ class AiSdkPage extends Page {
   }
 
   retry = () => this.track(this.chat.sendMessage());
-  regenerate = () => this.track(this.chat.regenerate());
-  edit = (text) => this.track(this.chat.sendMessage({ text, messageId: this.lastUsers().id }));
+  regenerate = (turn) => this.track(this.chat.regenerate(turn === undefined ? {} : { messageId: this.messages()[this.placeOf(turn) + 1].id }));
+  edit = (text, turn) => this.track(this.chat.sendMessage({ text, messageId: this.messages()[this.placeOf(turn)].id }));
 }
 
 class AgUiPage extends Page {
@@ -170,10 +172,12 @@ class AgUiPage extends Page {
   }
 
   retry = () => this.track(this.run(this.dismissed()));
-  regenerate = () => this.edit();
+  regenerate = (turn) => this.edit(null, turn);
+  getState = () => this.agent.state;
+  setState = (state) => this.agent.setState(state);
 
-  edit(text) {
-    const kept = this.messages().slice(0, this.messages().findLastIndex((one) => one.role === "user") + 1);
+  edit(text, turn) {
+    const kept = this.messages().slice(0, this.placeOf(turn) + 1);
     if (text) kept.at(-1).content = text;
     this.agent.setMessages(kept);
     this.track(this.run(this.dismissed()));
