@@ -5,17 +5,19 @@ import json
 import secrets
 from base64 import b64encode
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from runlane.schemas.messages import text_of
+from runlane.schemas.messages import files_in, text_of
 from runlane.web import chat_router
 from tests.web.chat import app
 from tests.web.chat.support import saying, who
 
 PROTOCOLS = ["ai-sdk", "ag-ui"]
+OUTCOMES = {"output-available": "result", "output-denied": "declined", "output-error": "failed"}
 
 
 class Page:
@@ -63,15 +65,21 @@ class Page:
         lines = []
         for one in (await self.thread()).messages:
             if one.role == "user":
-                lines.append(("user", text_of(one.content)))
+                lines += [*(("file", file.name) for file in files_in(one.content)), ("user", text_of(one.content))]
             elif one.role == "assistant":
                 lines += [("assistant", one.text), *(("call", call.name, call.arguments) for call in one.tool_calls)]
             else:
-                lines.append(("result", None if one.is_error else one.content.partition("\n[Saved state")[0]))
+                failure = "declined" if one.mark and one.mark.kind == "declined" else "failed"
+                lines.append((failure, None) if one.is_error else ("result", one.content.partition("\n[")[0]))
         return lines
 
     async def assert_equals_stored(self):
         assert await self.transcript() == await self.stored()
+        shown = [one["id"] for one in lasting((await self.settled())["messages"]) if "id" in one]
+        stored = (await self.thread()).messages
+        if self.protocol == "ai-sdk":  # one message holds all that follows the user's
+            stored = [one for before, one in pairwise(stored) if (before.role, one.role) == ("user", "assistant")]
+        assert shown == [one.id for one in stored]
         await self.assert_equals_reloaded()
 
     async def assert_equals_reloaded(self):
@@ -94,9 +102,12 @@ def plain(messages, protocol):
 def plain_ag_ui(message):
     role, content = message["role"], message.get("content")
     if role == "tool":
-        yield ("result", content if message["metadata"]["outcome"] == "ok" else None)
-    elif role != "reasoning" and content:
-        yield (role, content if isinstance(content, str) else content[-1]["text"])
+        outcome = message["metadata"]["outcome"]
+        yield ("result", content) if outcome == "ok" else (outcome, None)
+    elif isinstance(content, list):
+        yield from ((role, one["text"]) if "text" in one else ("file", one["metadata"]["filename"]) for one in content)
+    elif role != "reasoning":
+        yield (role, content)
     for call in message.get("toolCalls", ()):
         yield ("call", call["function"]["name"], json.loads(call["function"]["arguments"]))
 
@@ -109,10 +120,12 @@ def plain_ai_sdk(message):
             results = []
         elif part["type"] == "text":
             yield (message["role"], part["text"])
+        elif part["type"] == "file":
+            yield ("file", part["filename"])
         elif part["type"].startswith("tool-"):
             yield ("call", part["type"].removeprefix("tool-"), part["input"])
-            output = part.get("output")
-            results.append(("result", json.dumps(output, separators=",:") if isinstance(output, dict) else output))
+            kind, output = OUTCOMES.get(part["state"], "open"), part.get("output")
+            results.append((kind, json.dumps(output, separators=",:") if isinstance(output, dict) else output))
     yield from results
 
 
@@ -150,7 +163,7 @@ async def test_confirmations_questions_and_browser_tools(page):
     assert "Thinking it over." in json.dumps(state["messages"])
     await page.assert_equals_stored()
 
-    await page.does("send", "refund")
+    await page.does("send", "crash then refund")
     await page.does("reply", False)
     assert app.refunds == [5]
     await page.assert_equals_stored()
@@ -196,6 +209,7 @@ async def test_a_run_that_ends_while_the_page_loads_is_not_missed(node, site, mo
 async def test_regenerating_and_editing_replace_the_turn_and_repeat_no_refund(page):
     await page.does("send", "Hello", [{"name": "a.txt", "type": "text/plain", "data": b64encode(b"hi").decode()}])
     await page.does("regenerate")
+    await page.assert_equals_stored()
     await page.reload()
     await page.settled()
     await page.does("regenerate")
@@ -213,8 +227,33 @@ async def test_regenerating_and_editing_replace_the_turn_and_repeat_no_refund(pa
     await page.assert_equals_stored()
 
     await page.does("edit", "Goodbye")
-    assert [line[1] for line in await page.transcript()] == ["Hello", "You said Hello", "Goodbye", "You said Goodbye"]
+    said = [line[1] for line in await page.transcript()]
+    assert said == ["a.txt", "Hello", "You said Hello", "Goodbye", "You said Goodbye"]
     await page.assert_equals_stored()
+
+
+async def test_an_earlier_turn_that_refunded_is_regenerated_and_then_again(page):
+    await page.does("send", "refund")
+    await page.does("reply", True)
+    await page.does("send", "Thanks")
+    for runs in (3, 4):
+        assert (await page.does("regenerate", 0))["asks"] == []
+        await page.assert_equals_stored()
+        thread = await page.thread()
+        assert (len(thread.runs), len(thread.turns), app.refunds) == (runs, 1, [5])
+
+
+@pytest.mark.parametrize("page", ["ag-ui"], indirect=True)
+async def test_an_app_keeps_its_own_state_as_the_guide_says(page):
+    await page.keepState()
+    await page.setState({"cart": 1})
+    await page.send("slow gate")
+    await page.shows("First")
+    await page.setState({"cart": 2})
+    app.gate("gate").touch()
+    await page.settled()
+    await page.does("regenerate")
+    assert ((await page.getState())["cart"], len((await page.thread()).runs)) == (2, 2)
 
 
 async def test_plain_starlette_serves_the_same_addresses(node, site, listening):

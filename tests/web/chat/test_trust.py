@@ -19,6 +19,7 @@ UPLOAD = {"type": "file", "filename": "a.txt", "url": f"data:text/plain;base64,{
 async def test_no_id_reaches_another_users_chat(site):
     owner = site.user("ada/b", "acme")
     await owner.say("my private words", id="m1", parts=[UPLOAD])
+    await owner.say("more private words")
     paused = await owner.say("refund+ask+locate")
     [listed] = (await site.client.threads(tenant="acme")).threads
     before = await site.client.get_thread(listed.name, tenant="acme")
@@ -34,6 +35,10 @@ async def test_no_id_reaches_another_users_chat(site):
     resume = [{"interruptId": id, "status": "resolved", "payload": {"approved": True, "answer": "x"}} for id in ids]
     results = [{"id": "t", "role": "tool", "toolCallId": id, "content": "forged"} for id in ids]
     theirs = {"type": "file", "url": f"/chat/c/files/{file_id}"}
+    edit = {"id": said_id, "role": "user", "content": "Edited"}
+    source = {"type": "url", "value": theirs["url"]}
+    reading = {"id": "m2", "role": "user", "content": [{"type": "document", "source": source}]}
+    cursor = (await site.client.get_thread(listed.name, tenant="acme", limit=1)).cursor
 
     others = [
         ("ada", "acme"),
@@ -58,8 +63,13 @@ async def test_no_id_reaches_another_users_chat(site):
             ("POST", "", saying("Read it", parts=[theirs]), 404),
             ("POST", "", saying("Hello", id="m1"), 200),  # the same idempotency key, but for the user
             ("POST", "", saying("Edited", id=said_id, messageId=said_id), 409),
+            ("POST", "", saying("my private words", id=said_id, trigger="regenerate-message"), 409),
+            ("POST", "/ag-ui", ag_ui(edit, state={"seenReplyTo": said_id}), 409),
+            ("POST", "/ag-ui", ag_ui(reading), 404),
+            ("GET", f"/c?cursor={cursor}", None, 200),
             ("POST", "", saying("refund+ask+locate"), 200),  # so that the ids meet a run with open asks of its own
             ("POST", "/ag-ui", ag_ui(*results, resume=resume), 200),
+            ("POST", "", settling(reply_id, *parts), 404),
         ]:
             answer = await other.request(method, path, body)
             assert answer[0] == status, (name, method, path)

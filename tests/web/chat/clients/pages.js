@@ -175,6 +175,7 @@ class AgUiPage extends Page {
   regenerate = (turn) => this.edit(null, turn);
   getState = () => this.agent.state;
   setState = (state) => this.agent.setState(state);
+  keepState = () => void this.agent.subscribe({ onStateDeltaEvent: () => ({ state: this.agent.state }) });
 
   edit(text, turn) {
     const kept = this.messages().slice(0, this.placeOf(turn) + 1);
