@@ -29,7 +29,7 @@ async function exchange({ sent = [], resume } = {}) {
   const own = (connection = new AbortController());
   [interrupts, failure] = [[], null];
   render();
-  let outcome = {};
+  let last = {};
   try {
     const response = await fetch("/chat/ag-ui", {
       method: "POST",
@@ -37,20 +37,27 @@ async function exchange({ sent = [], resume } = {}) {
       body: JSON.stringify({ threadId: chatId(), runId: newId(), messages: sent, resume, state }),
       signal: own.signal,
     });
-    if (!response.ok) throw new Error((await response.json()).error.message);
-    for await (const event of eventsOf(response)) {
-      apply(event);
-      outcome = event.outcome ?? outcome;
+    if (!response.ok) throw new Error(await refusalOf(response));
+    for await (last of eventsOf(response)) {
+      apply(last);
       render();
     }
+    const hasFailed = last.type === "RUN_ERROR" && last.message === messages.at(-1)?.content; // and has said so
+    if (last.type !== "RUN_FINISHED" && !hasFailed) throw new Error(last.message ?? "The connection was lost.");
   } catch (problem) {
     if (own.signal.aborted) return;
     failure = { message: problem.message, retry: () => exchange({ sent, resume }) }; // a repeat acts once
   }
+  const outcome = last.outcome ?? {};
   [connection, interrupts] = [null, outcome.interrupts ?? []];
   render();
   listChats().catch(() => {}); // the list stays as it was
   if (outcome.pendingToolCallIds?.length) exchange({ sent: outcome.pendingToolCallIds.map(runInBrowser) });
+}
+
+async function refusalOf(response) {
+  const body = await response.json().catch(() => null); // a proxy's is not JSON
+  return body?.error?.message ?? `The server answered ${response.status}.`;
 }
 
 async function* eventsOf(response) {
