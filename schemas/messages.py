@@ -181,6 +181,8 @@ class Native:
 class UserMessage:
     content: Content
     role: Literal["user"] = "user"
+    is_note: Annotated[bool, Field(exclude_if=not_)] = False
+    """These are runlane's own words to the model, so `on_input` is not asked about them."""
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """A conversation that outlives its runs."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -133,7 +133,10 @@ class ThreadEntry(LenientModel):
 
 
 def _with_placeholders(messages: list[Message]) -> list[Message]:
-    return [UserMessage(with_placeholders(one.content)) if isinstance(one, UserMessage) else one for one in messages]
+    return [
+        replace(one, content=with_placeholders(one.content)) if isinstance(one, UserMessage) else one
+        for one in messages
+    ]
 
 
 def label_digests(labels: Iterable[tuple[str, str]]) -> list[str]:

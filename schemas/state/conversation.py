@@ -73,7 +73,7 @@ class Conversation:
 
     def add_note(self, text: str) -> None:
         """Tell the model something that the thread's later runs must know too, and that its readers are not shown."""
-        note, is_task_last = UserMessage(text), self.messages[-1] is self.task
+        note, is_task_last = UserMessage(text, is_note=True), self.messages[-1] is self.task
         self.messages.insert(len(self.messages) - is_task_last, note)
         self.notes, self.compacted = (*self.notes, note), True
 
@@ -129,7 +129,7 @@ class Conversation:
             ]
         self.messages = kept + intact
         if store:
-            self.messages.append(UserMessage(show_state(store).strip()))
+            self.messages.append(UserMessage(show_state(store).strip(), is_note=True))
         self.compacted = self.edited = True
         self.trial = bool(event.trial)
         self.prompt_tokens = self.measured = 0

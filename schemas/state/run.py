@@ -245,7 +245,7 @@ class RunState:
     def _answer_rejected(self, event: events.AnswerRejected) -> None:
         self.answer = None
         self.rejected_answers += 1
-        self.conversation.add(UserMessage(event.message))
+        self.conversation.add(UserMessage(event.message, is_note=True))
 
     def _step_requested(self, event: events.StepRequested) -> None:
         self.calls[event.call] = Call(

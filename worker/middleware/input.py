@@ -134,7 +134,7 @@ async def screen_message(run: ActiveRun, content: Content) -> Content | None:
 async def _screen_messages(run: ActiveRun, messages: Iterable[tuple[int, Message]], marks: dict[int, Mark]) -> None:
     """Change messages and their marks in place. Both come with their places."""
     for place, message in messages:
-        if isinstance(message, UserMessage):
+        if isinstance(message, UserMessage) and not message.is_note:
             message.content = await _screened_or_withheld(run, message.content)
         elif isinstance(message, ToolMessage) and (start := _start_of_quote(message)) is not None:
             text, quote = message.content, marks.get(place)

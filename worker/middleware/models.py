@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from runlane.broker.runs.children import charge
 from runlane.schemas.events import DISCARDED, ModelRetried
-from runlane.schemas.messages import Message, Part, Stop, ToolCall, Usage, UserMessage
+from runlane.schemas.messages import Message, Part, Stop, ToolCall, Usage
 from runlane.schemas.prompt import ToolSpec
 from runlane.schemas.state.ending import failed
 from runlane.schemas.text.masking import mask_secrets
@@ -203,7 +203,7 @@ def _parts_of(message: Message) -> str | Sequence[Part] | None:
 def _copied(message: Message) -> Message:
     """Copy a message with its parts, so that a hook that changes one in place leaves the conversation alone."""
     if message.role == "user":
-        return UserMessage(deepcopy(message.content))
+        return replace(message, content=deepcopy(message.content))
     return replace(message, files=deepcopy(message.files)) if message.role == "tool" else copy(message)
 
 
@@ -222,7 +222,7 @@ def _masked(message: Message, given: set[str]) -> Message:
     if message.role == "assistant":
         return replace(message, text=mask_secrets(message.text))
     if message.role == "user":
-        return UserMessage(recordable_content(message.content, given))
+        return replace(message, content=recordable_content(message.content, given))
     files = message.files and [recordable(file, given) for file in message.files]
     return replace(message, content=mask_secrets(message.content), files=files)
 

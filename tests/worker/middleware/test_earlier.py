@@ -4,7 +4,7 @@ import pytest
 
 from runlane.schemas import File, Text
 from runlane.schemas.state.conversation import WITHHELD
-from runlane.worker import Agent, App, ask_user, tool
+from runlane.worker import Agent, App, Blocked, ask_user, tool
 from runlane.worker.models import ModelError
 from runlane.worker.testing import ScriptedModel, call, embedded
 from tests.support.runs import eventually, until_event
@@ -162,3 +162,34 @@ async def test_a_retry_that_opens_the_screened_turn_again_screens_it_again(redis
         assert (await (await run.retry()).result(30)).output == "Noted"
 
     assert ([request.messages[2].content for request in model.requests], len(tries)) == (["[gone]"] * 2, 3)
+
+
+@pytest.mark.parametrize("again", ["next turn", "fork"])
+async def test_the_note_on_a_dropped_effect_outlasts_a_hook_that_blocks_all_else(redis_server, again):
+    async def only_go(ctx, input):
+        if input != "Go":
+            raise Blocked("No.")
+        return input
+
+    app, model = app_of(call(pay), "Paid", "Paid before")
+    async with embedded(app, redis=redis_server.url) as client:
+        run = await client.submit("agent", "Pay", thread="t")
+        await run.confirm(await request_of(run))
+        await run.result(30)
+        await (await client.submit("agent", "Pay", thread="t", replace=f"{run.id}:0")).result(30)
+        [note] = [one.content for one in model.requests[-1].messages if "pay with {}" in one.content]
+        await (await client.submit("agent", note, thread="t")).result(30)  # a user may write the same words
+        await (run := await client.submit("agent", "Go", thread="t")).result(30)
+
+    app, model = app_of("Noted", middleware=[hooks(on_input=only_go)])
+    async with embedded(app, redis=redis_server.url) as client:
+        await (
+            await (client.get_run(run.id).fork(1) if again == "fork" else client.submit("agent", "Go", thread="t"))
+        ).result(30)
+
+    assert [one.content for one in model.requests[0].messages if one.role == "user"][:4] == [
+        note,
+        WITHHELD,
+        WITHHELD,
+        "Go",
+    ]
