@@ -327,18 +327,28 @@ async def test_a_stock_job_steers_and_shares_the_result(redis_server, serve_real
 async def test_steering_races_finishing_cancelling_and_takeover(redis_server, serve_real, seed):
     rng, redis, broker = random.Random(seed), redis_server.redis, connect(redis_server.url)
 
+    frozen = set()
+
     async def reply(request):
         await asyncio.sleep(rng.random() / 100)
-        return rng.choices([heard(request), call(look), ModelError("no credit")], [6, 3, 1])[0]
+        weights = [6, 3, 1] if frozen else [0, 1, 0]
+        return rng.choices([heard(request), call(freeze), ModelError("no credit")], weights)[0]
+
+    @tool(effect="read")
+    async def freeze(ctx: ToolContext) -> None:
+        """Takeovers from outside often find no run at work, so some come from within."""
+        if ctx.run_id not in frozen and (not frozen or rng.random() < 0.3):
+            frozen.add(ctx.run_id)
+            await take_over(ctx.run_id)
 
     class Slow(Middleware):
         async def on_input(self, ctx, input):
             await asyncio.sleep(rng.random() / 300)
             return input
 
-    async def take_over(run):
+    async def take_over(run_id):
         """End the lease of the run's worker, as if it had frozen. It goes on, and finds its writes refused."""
-        if (owner := redis.hget(keys.RUN + run.id, "owner")) and not owner.startswith(b"client"):
+        if (owner := redis.hget(keys.RUN + run_id, "owner")) and not owner.startswith(b"client"):
             redis.zadd(keys.LEASES, {owner.rpartition(b"/")[0]: 1})
             await reap(broker)
 
@@ -350,7 +360,7 @@ async def test_steering_races_finishing_cancelling_and_takeover(redis_server, se
             if (luck := rng.random()) < 0.15:
                 await client.get_run(sent[-1].id).cancel()
             elif luck < 0.22:
-                await take_over(sent[-1])
+                await take_over(sent[-1].id)
         results = [await one.result(30) for one in sent]
         messages = (await client.get_thread(thread)).messages
         assert_paired(messages)
@@ -361,13 +371,17 @@ async def test_steering_races_finishing_cancelling_and_takeover(redis_server, se
         return [(one.id, one.ticket, result.run_id) for one, result in zip(sent, results, strict=True)]
 
     agent = Agent(
-        "agent", model=ScriptedModel([reply], repeat_last=True), tools=[look], middleware=[Slow()] * (seed % 2)
+        "agent", model=ScriptedModel([reply], repeat_last=True), tools=[freeze], middleware=[Slow()] * (seed % 2)
     )
     for _ in range(2):
         await serve_real(agent)
     async with Client(redis_server.url) as client:
         threads = await asyncio.gather(*(converse(client, f"chat-{number}") for number in range(4)))
+        runs = {client.get_run(answered) for sent in threads for _, _, answered in sent}
+        endings = {(await run.info()).status for run in runs}
+        takeovers = [event for run in runs for event in await events_of(run, "run.resumed") if event.takeover]
     await broker.disconnect()
+    assert takeovers and endings >= {"completed", "cancelled"}
     joined = {joined == answered for sent in threads for joined, ticket, answered in sent if ticket}
     assert joined == {True, False}
     assert (redis.zcard(keys.QUEUE + "default"), redis.keys(keys.ARQ_JOB + "?" * 32)) == (0, [])
