@@ -250,7 +250,8 @@ def test_a_consumer_group_is_shared(one, other):
         ids = [submit(other, "Done.").result()["run_id"] for _ in range(3)]
     taken = one.client.results("billing", take=1) + one.client.results("billing", take=1, ack=False)
     taken += other.client.results("billing", reclaim_after=0, take=2)
-    assert [result["run_id"] for result in taken] == [ids[0], ids[1], ids[1], ids[2]]
+    seen = [result["run_id"] for result in taken]  # one is reclaimed only after a millisecond, so it may come last
+    assert (seen[:2], sorted(seen[2:])) == (ids[:2], sorted(ids[1:]))
 
 
 def test_a_parked_run_passes_back_and_forth(one, other, ledger):
