@@ -28,7 +28,7 @@ from runlane.schemas.text.json_values import check_json
 
 DEFAULT_QUEUE = "default"
 CHAT_MESSAGE = "chat_message"
-"""The entry of metadata that has a chat page's own id for a message. It is about the message, and not its run."""
+"""The entry of metadata that has a chat page's `id` for a message, and a `digest` of it. It is not about the run."""
 
 
 def _to_seconds(value: Any) -> Any:

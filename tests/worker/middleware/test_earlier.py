@@ -183,13 +183,8 @@ async def test_the_note_on_a_dropped_effect_outlasts_a_hook_that_blocks_all_else
 
     app, model = app_of("Noted", middleware=[hooks(on_input=only_go)])
     async with embedded(app, redis=redis_server.url) as client:
-        await (
-            await (client.get_run(run.id).fork(1) if again == "fork" else client.submit("agent", "Go", thread="t"))
-        ).result(30)
+        run = await (client.get_run(run.id).fork(1) if again == "fork" else client.submit("agent", "Go", thread="t"))
+        await run.result(30)
 
-    assert [one.content for one in model.requests[0].messages if one.role == "user"][:4] == [
-        note,
-        WITHHELD,
-        WITHHELD,
-        "Go",
-    ]
+    told = [one.content for one in model.requests[0].messages if one.role == "user"]
+    assert told[:4] == [note, WITHHELD, WITHHELD, "Go"]
