@@ -1,6 +1,7 @@
 """The pages that list and add up: runs, threads, usage, unknown outcomes and the overview."""
 
 import asyncio
+import re
 
 from playwright.async_api import expect
 
@@ -83,6 +84,24 @@ async def test_the_list_keeps_its_filters_and_its_place(bare_api, client, page):
         await go_back()
         await expect(link(page, "Run 12")).to_be_in_viewport()
         await expect(page.get_by_label("Agent")).to_have_value("one")
+
+
+async def test_what_is_typed_while_a_list_loads_is_kept(bare_api, client, page):
+    await client.submit_many([{"agent": "one", "input": "First"}, {"agent": "other", "input": "Second"}])
+    await visit(page, bare_api, "runs")
+    await expect(link(page, "Second")).to_be_visible()
+    held = asyncio.Queue()
+    await page.route("**/v1/runs?*status=queued*", held.put, times=1)
+    await link(page, "queued").click()
+    route = await held.get()
+
+    await page.get_by_label("Agent").fill("one")
+    await route.continue_()
+    await expect(link(page, "queued")).to_have_attribute("aria-current", re.compile("."))
+    await page.get_by_label("Agent").press("Enter")
+
+    await expect(page.locator("a.stretched")).to_have_text(["First"])
+    assert "agent=one" in page.url and "status=queued" in page.url
 
 
 async def test_a_thread_shows_each_turn_as_it_stands_and_goes_on_with_its_agent_and_context(

@@ -21,6 +21,8 @@ export function details(rows) {
 }
 
 let returningTo;
+/** By place. A list's form stays on the screen until the next one has its rows, and types into that one meanwhile. */
+const latest = new Map();
 
 /** A link to the list at `place`, with the filters, page and position that it was left with. */
 export function backTo(place, label) {
@@ -43,6 +45,7 @@ export class Listing {
   constructor(place, { pages, ...filters }, redraw) {
     [this.#place, this.#applied, this.#typed, this.#redraw] = [place, filters, { ...filters }, redraw];
     this.#cursors = pages?.split(" ").map(decodeURIComponent) ?? [];
+    latest.set(place, this);
   }
 
   /** Draws the page that `find` gives for a cursor, and again every `ms`. Rows stay put while someone is picking one. */
@@ -83,12 +86,13 @@ export class Listing {
 
   form(...controls) {
     const oninput = ({ target }) => {
-      this.#typed[target.name] = target.value;
-      this.#redraw();
+      const listing = latest.get(this.#place);
+      listing.#typed[target.name] = target.value;
+      listing.#redraw();
     };
     const apply = (event) => {
       event.preventDefault();
-      location.hash = this.address();
+      location.hash = latest.get(this.#place).address();
     };
     return h("form.finder", { role: "search", oninput, onchange: apply, onsubmit: apply }, controls, h("button.unseen", { tabindex: -1 }, "Search"));
   }
