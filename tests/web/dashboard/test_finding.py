@@ -67,6 +67,7 @@ async def test_the_list_keeps_its_filters_and_its_place(bare_api, client, page):
     await search(page, "two words")
     await expect(page.locator(".empty")).to_contain_text("archive")
     await link(page, "Clear the filters").click()
+    await expect(page.get_by_role("searchbox")).to_be_empty()  # keys can come before the browser reports a new address
 
     first = page.locator("a.stretched").first
     await page.get_by_label("Agent").fill("one")
