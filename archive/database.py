@@ -24,6 +24,10 @@ TIMEOUT = 30.0
 # Neither waiting nor trying again mends these: bad credentials, no such database or schema, missing rights or tables.
 _LASTING_STATES = ("28", "3D", "3F", "42")
 _LASTING_SQLITE = ("SQLITE_CANTOPEN", "SQLITE_NOTADB", "SQLITE_READONLY", "SQLITE_ERROR")
+# A cached plan that suits a common value is a hundred times too slow for a rare one. To compile a page's query, or to
+# start other processes for it, takes longer than to run it.
+_SETTINGS = {"plan_cache_mode": "force_custom_plan", "jit": "off", "max_parallel_workers_per_gather": "0"}
+_PLANNING = select(*(func.set_config(name, value, True) for name, value in _SETTINGS.items()))
 
 
 class Database:
@@ -59,6 +63,11 @@ class Database:
             await self._lock(connection, f"namespace:{self.namespace}", stall=LOCK_TIMEOUT // 2)
             yield connection
             await connection.commit()
+
+    async def plan_for_values(self, connection: AsyncConnection) -> None:
+        """Have PostgreSQL plan this connection's next queries for the values that they are given."""
+        if not self.is_sqlite:
+            await connection.execute(_PLANNING)
 
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An insert that has `on_conflict_do_nothing` and `on_conflict_do_update`."""

@@ -27,10 +27,6 @@ _RECENT = 3000
 _WORTH_GOING_ON = 10
 """If that many of them match, to look further costs less than to ask the index."""
 _SAMPLE = 100
-# A cached plan that suits a common value is a hundred times too slow for a rare one. To compile a page's query, or to
-# start other processes for it, takes longer than to run it.
-_SETTINGS = {"plan_cache_mode": "force_custom_plan", "jit": "off", "max_parallel_workers_per_gather": "0"}
-_PLANNING = select(*(func.set_config(name, value, True) for name, value in _SETTINGS.items()))
 
 
 def label_hashes(namespace: str, labels: Labels) -> set[int]:
@@ -53,8 +49,7 @@ async def newest(
         query = query.add_columns(runs.c.journal)
     found: list[AnyRow] = []
     async with database.reading() as connection:
-        if not database.is_sqlite:
-            await connection.execute(_PLANNING)
+        await database.plan_for_values(connection)
         query, created = await _with_ordered_filters(connection, database, query, search, before)
         while True:
             wanted = limit - len(found)

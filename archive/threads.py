@@ -3,8 +3,9 @@
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import delete, func, select, tuple_
+from sqlalchemy import ColumnElement, delete, desc, select, tuple_
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from runlane.archive.database import Database
@@ -54,21 +55,28 @@ async def store_threads(database: Database, broker: Broker, found: Sequence[Idle
 
 
 async def newest(database: Database, scope: Scope, before: Place, limit: int) -> list[Listed]:
-    """A rare prefix has few enough threads to sort them all. A common one soon fills a page from the newest."""
+    """A rare prefix has few enough threads to sort them all. A common one soon fills a page from the newest.
+
+    Each query is worded to favour its index, since a planner's statistics cannot tell how old a
+    prefix's threads are.
+    """
     column = threads.c
-    whose = [column.namespace == database.namespace, *([] if scope.all_tenants else [column.tenant == scope.tenant])]
-    listed, wanted = column.listed + 0, []  # + 0 hides the index by time
+    whose = [] if scope.all_tenants else [column.tenant == scope.tenant]
+    named = [column.name >= scope.prefix, column.name <= scope.prefix + _LAST_NAME] if scope.prefix else []
+    query = select(column.listed, column.key, column.name, column.tenant).where(
+        column.namespace == database.namespace, *named
+    )
+    order: list[ColumnElement[Any]] = [column.listed, column.key]
     async with database.reading() as connection:
-        if scope.prefix:
-            wanted = [column.name >= scope.prefix, column.name <= scope.prefix + _LAST_NAME]
-        many = select(column.listed).where(*whose, *wanted).offset(_FEW_ENOUGH_TO_SORT).limit(1)
-        if not scope.prefix or (await connection.execute(many)).first():
-            listed = column.listed
-            wanted = [func.substr(column.name, 1, len(scope.prefix)) == scope.prefix] if scope.prefix else []
-        query = select(column.listed, column.key, column.name, column.tenant).where(
-            *whose, *wanted, tuple_(listed, column.key) < tuple(before)
-        )
-        rows = await connection.execute(query.order_by(listed.desc(), column.key.desc()).limit(limit))
+        if named and (await connection.execute(query.where(*whose).offset(_FEW_ENOUGH_TO_SORT).limit(1))).first():
+            # The tenant's index by time has the names too, so it passes over others without reading their rows.
+            order = [column.tenant, column.listed, column.key]
+            whose = [column.tenant.between(scope.tenant, scope.tenant)] if scope.tenant else whose
+            await database.plan_for_values(connection)
+        elif named:
+            order = [column.listed + 0, column.key]  # which leaves the index by name
+        query = query.where(*whose, tuple_(*order[-2:]) < tuple(before))
+        rows = await connection.execute(query.order_by(*map(desc, order)).limit(limit))
         return [Listed(Place(at, key), name, tenant) for at, key, name, tenant in rows]
 
 
