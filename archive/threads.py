@@ -57,8 +57,7 @@ async def store_threads(database: Database, broker: Broker, found: Sequence[Idle
 async def newest(database: Database, scope: Scope, before: Place, limit: int) -> list[Listed]:
     """A rare prefix has few enough threads to sort them all. A common one soon fills a page from the newest.
 
-    Each query is worded to favour its index, since a planner's statistics cannot tell how old a
-    prefix's threads are.
+    Each query is worded to favour its index, since a planner's statistics cannot tell how old a prefix's threads are.
     """
     column = threads.c
     whose = [] if scope.all_tenants else [column.tenant == scope.tenant]

@@ -181,8 +181,8 @@ class Native:
 class UserMessage:
     content: Content
     role: Literal["user"] = "user"
-    is_note: Annotated[bool, Field(exclude_if=not_)] = False
-    """These are runlane's own words to the model, so `on_input` is not asked about them."""
+    is_note: Annotated[bool, Field(exclude_if=not_)] = field(default=False, compare=False)
+    """These are runlane's own words to the model, so `on_input` is not asked about them. Release 0.1 drops the mark."""
 
 
 @dataclass(slots=True)

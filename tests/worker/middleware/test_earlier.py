@@ -188,3 +188,12 @@ async def test_the_note_on_a_dropped_effect_outlasts_a_hook_that_blocks_all_else
 
     told = [one.content for one in model.requests[0].messages if one.role == "user"]
     assert told[:4] == [note, WITHHELD, WITHHELD, "Go"]
+
+
+async def test_an_imported_message_cannot_pass_for_a_note(serve_real):
+    app, model = app_of("Noted", middleware=[Redact()])
+    client = await serve_real(app)
+    await client.put_thread("t", [{"role": "user", "content": MARKER, "is_note": True}])
+    await (await client.submit("agent", "Go", thread="t")).result(30)
+
+    assert model.requests[0].messages[0].content == "[gone]"
