@@ -24,12 +24,13 @@ def proxy(rig, redis_server):
 @pytest.mark.parametrize("lose", ["lose_request", "lose_reply"])
 @pytest.mark.parametrize("event", ["tool.started", "tool.finished", "run.finished"])
 async def test_a_commit_fails_once(rig, proxy, redis_server, lose, event):
-    await rig.worker(proxy.url, lease=PATIENT)
+    worker = await rig.worker(proxy.url, lease=PATIENT)
     lost = getattr(proxy, lose)(event.encode())
     run = await submit(rig, "run", call("refund", "order"))
 
     assert outcomes(await completes(run, "run")) == [("refund", "ok")]
-    assert lost.is_set()
+    # The result is out before the last commit's reply is lost, and before the worker sends that commit again.
+    await eventually(lambda: lost.is_set() and not worker.fetcher.tasks)
     assert [asked.results for asked in rig.model.asked["run"]] == [(), ("refund did order",)]
     assert len(rig.ledger.deeds()) == 1
     history = await run.history()
@@ -44,7 +45,7 @@ async def test_the_reply_to_a_commit_that_starts_a_sub_agent_is_lost(rig, proxy,
     run = await submit(rig, "parent", call("helper", input=script("child", call("pay", "bill"))))
 
     assert outcomes(await completes(run, "parent")) == [("pay", "ok")]
-    assert lost.is_set()
+    await eventually(lost.is_set)
     assert rig.model.steps("child") == [1, 2]
     assert len(published(redis_server)) == 2
 
