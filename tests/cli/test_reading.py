@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 import time
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from runlane.cli.options import safe
 from runlane.cli.parsing import duration, fields, moment
 from runlane.producers import SyncClient
+from tests.worker.middleware.support import retried_under_redaction
 
 ME = ("--context", "customer_id=7")
 HOSTILE = "[bold red]x[/] [/oops] :smile: \x1b]0;title\x07\x9b2J\u202e\rover"
@@ -155,3 +157,8 @@ def test_threads_are_imported_and_listed(cli, tenant, tmp_path):
     assert [one["preview"] for one in cli.json("threads", "--prefix", "u8/", *theirs)] == [HOSTILE]
     listing = cli("threads", *theirs).stdout
     assert "u7/a" in listing and "u8/a" in listing and "\x1b" not in listing
+
+
+def test_a_trace_says_where_middleware_changed_the_users_earlier_words(cli):
+    run_id = asyncio.run(retried_under_redaction(cli.url))
+    assert re.search(r"earlier messages screened\W+1 changed", cli("show", run_id).stdout)

@@ -11,6 +11,7 @@ from runlane.worker.models import ModelError, Reply
 from runlane.worker.testing import ScriptedModel, call
 from tests.support.runs import eventually, until_event
 from tests.web.dashboard.support import MARKUP, SHARED_LOOP, assert_no_markup, button, lose_reply, visit
+from tests.worker.middleware.support import retried_under_redaction
 
 pytestmark = SHARED_LOOP
 
@@ -177,3 +178,8 @@ async def test_a_step_is_inspected_and_forked_once_and_both_runs_are_shown(bare_
         await expect(region.get_by_text(text)).to_be_visible()
         await expect(region.get_by_text("Page 1")).to_be_hidden()
     assert len((await client.runs()).runs) == 2
+
+
+async def test_a_run_says_where_middleware_changed_the_users_earlier_words(bare_api, redis_url, page):
+    await visit(page, bare_api, f"runs/{await retried_under_redaction(redis_url)}")
+    await expect(page.get_by_text("Middleware changed what the user wrote above.")).to_be_visible()

@@ -1,7 +1,9 @@
-"""Middleware made from plain functions, and one that redacts a marker."""
+"""Middleware made from plain functions, one that redacts a marker, and a run that it was added to."""
 
 from runlane.schemas import Text
-from runlane.worker import Blocked, Middleware
+from runlane.worker import Agent, App, Blocked, Middleware, ask_user
+from runlane.worker.models import ModelError
+from runlane.worker.testing import ScriptedModel, call, embedded
 
 MARKER = "m4rk3r" + "-to-redact"
 
@@ -27,6 +29,22 @@ class Redact(Middleware):
         if isinstance(input, str):
             return clean(input)
         return [Text(text=clean(part.text)) if isinstance(part, Text) else part for part in input]
+
+
+async def retried_under_redaction(url):
+    """The id of a retry with `Redact`, of a run that was given the marker without it. No other worker has its queue."""
+    model = ScriptedModel([call(ask_user, question="Card?"), ModelError("No."), "Noted"])
+    agents = [Agent("redacted", model=model, tools=[ask_user])]
+    async with embedded(App(agents), redis=url, queue="own") as client:
+        run = await client.submit("redacted", "Hello", queue="own")
+        await run.wait(30)
+        [question] = await run.pending()
+        await run.answer(question.id, MARKER)
+        await run.result(30)
+    async with embedded(App(agents, middleware=[Redact()]), redis=url, queue="own") as client:
+        retry = await client.get_run(run.id).retry()
+        await retry.result(30)
+        return retry.id
 
 
 def everything_in(redis):
