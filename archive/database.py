@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from hashlib import blake2b
@@ -28,6 +29,8 @@ _LASTING_SQLITE = ("SQLITE_CANTOPEN", "SQLITE_NOTADB", "SQLITE_READONLY", "SQLIT
 # start other processes for it, takes longer than to run it.
 _SETTINGS = {"plan_cache_mode": "force_custom_plan", "jit": "off", "max_parallel_workers_per_gather": "0"}
 _PLANNING = select(*(func.set_config(name, value, True) for name, value in _SETTINGS.items()))
+_MIGRATING = threading.Lock()
+"""Alembic keeps its connection in module globals, so a process migrates one database at a time."""
 
 
 class Database:
@@ -101,7 +104,12 @@ class Database:
                 await connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         await self._lock(connection, "migrations", stall=60)
         if not await connection.run_sync(schema.is_current):
-            await connection.run_sync(migrations.upgrade)
+            while not _MIGRATING.acquire(blocking=False):  # its holder may be a task of this loop, or of another
+                await asyncio.sleep(0.01)
+            try:
+                await connection.run_sync(migrations.upgrade)
+            finally:
+                _MIGRATING.release()
 
     async def _lock(self, connection: AsyncConnection, name: str, stall: int) -> None:
         """Hold `name` until the transaction ends, or until PostgreSQL has heard nothing for `stall` seconds."""

@@ -67,6 +67,16 @@ async def test_processes_that_start_at_once_agree_on_one_archive(archive_url):
         assert {out.decode().strip() for out, _ in printed} == {await database.identify()}
 
 
+async def test_one_process_sets_up_several_archives_at_once(archive_url, tmp_path):
+    async def set_up(url):
+        async with opened(url) as database:
+            return await database.set_up()
+
+    one, other = (f"sqlite:///{tmp_path}/{name}.db" for name in ("one", "other"))
+    ids = await asyncio.gather(set_up(archive_url), set_up(one), asyncio.to_thread(asyncio.run, set_up(other)))
+    assert len(set(ids)) == 3
+
+
 async def test_tables_from_a_newer_release_are_refused(archive_url):
     async with opened(archive_url) as database:
         await database.set_up()
