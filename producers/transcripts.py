@@ -101,6 +101,7 @@ class _Said(_Given):
 class _User(_Said):
     role: Literal["user"]
     content: Annotated[Input, BeforeValidator(_in_our_parts)]
+    is_note: bool | None = None
 
 
 class _Assistant(_Said):
@@ -131,7 +132,10 @@ _MESSAGE = TypeAdapter[_User | _Assistant | _Tool | _Instructions](
 
 
 def read_history(messages: Sequence[Any]) -> list[Timed]:
-    """Check a whole history, and put each reply's results in the order of its calls. Instructions are left out."""
+    """Check a whole history, and put each reply's results in the order of its calls.
+
+    Instructions and runlane's notes are left out, since they would read as the user's words.
+    """
     if not isinstance(messages, list | tuple):
         raise _refusal("it must be a list of messages")
     if len(messages) > MAX_MESSAGES:
@@ -157,7 +161,7 @@ class _Reader:
         self._files: dict[str, File] = {}
 
     def add(self, position: int, given: _User | _Assistant | _Tool | _Instructions) -> None:
-        if isinstance(given, _Instructions):
+        if isinstance(given, _Instructions) or (isinstance(given, _User) and given.is_note):
             return
         at = given.at.timestamp() if given.at else None
         if isinstance(given, _Tool):

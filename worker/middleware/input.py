@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 from runlane.broker.queue.files import check_given
 from runlane.broker.runs import screening
 from runlane.broker.runs.lifecycle import Past
+from runlane.broker.runs.queries import read_thread_log
 from runlane.schemas.errors import InvalidJobError
 from runlane.schemas.events import InputReceived, InputScreened, Screening
 from runlane.schemas.job import Input
@@ -31,7 +32,7 @@ from runlane.schemas.state.conversation import EDITED, WITHHELD
 from runlane.schemas.state.ending import failed
 from runlane.schemas.state.memory import recollect
 from runlane.schemas.text.json_values import dump_as_given
-from runlane.schemas.thread import Mark
+from runlane.schemas.thread import Mark, ThreadEntry
 from runlane.worker.middleware.base import Hook, input_types
 from runlane.worker.middleware.calling import Misuse, apply
 from runlane.worker.run.active import ActiveRun
@@ -83,19 +84,29 @@ class Opening:
 
     async def _screen_thread(self) -> None:
         """The run's conversation holds the same message objects as the entries, so it changes with them."""
-        entries = self._past.entries
-        for position, entry in enumerate(entries, (self._past.thread_entries or 0) - len(entries)):
-            if not entry.screened:
-                messages = [*entry.messages, *(entry.compacted or ())]
-                await _screen_messages(self._run, enumerate(messages), entry.marks or {})
-                screening.replace_entry(self._run.journal, position, entry, entries)
+        if not all(entry.screened for entry in self._past.entries):
+            log, known = await self._whole_log(), dict[str, Content]()
+            for position, entry in enumerate(log):  # the oldest first, so that an unscreened end means unfinished work
+                if not entry.screened:
+                    messages = [*entry.messages, *(entry.compacted or ())]
+                    await _screen_messages(self._run, enumerate(messages), entry.marks or {}, known)
+                    screening.replace_entry(self._run.journal, position, entry, log)
         if not self._past.memory.screened and (memory := recollect(self._past.events)):  # in a fork
             messages = self._past.memory.messages[: len(memory.messages)]
-            await _screen_messages(self._run, enumerate(messages), {})
+            await _screen_messages(self._run, enumerate(messages), {}, {})
             screening.replace_files(
                 self._run.journal, files_among(memory.messages), files_among(messages), self._run.state.files
             )
             self._past.screened = memory.as_recollection().model_copy(update={"messages": messages, "screened": True})
+
+    async def _whole_log(self) -> list[ThreadEntry]:
+        """A run reads its thread only from the latest compaction, but the thread's readers see the turns before it."""
+        journal, entries = self._run.journal, self._past.entries
+        key, unread = journal.claim.thread_key, (self._past.thread_entries or 0) - len(entries)
+        if not (key and unread):
+            return [*entries]
+        log, _ = await journal.writer.retry(lambda: read_thread_log(journal.writer.broker, key, 0))
+        return [*log[:unread], *entries]
 
 
 async def screen_earlier(run: ActiveRun) -> None:
@@ -107,7 +118,7 @@ async def screen_earlier(run: ActiveRun) -> None:
     if not (run.state.screening and run.hooks.on_input):
         return
     copies = dict(enumerate(map(copy, conversation.added[1:]), 1))
-    await _screen_messages(run, copies.items(), deepcopy(conversation.marks))
+    await _screen_messages(run, copies.items(), deepcopy(conversation.marks), {})
     changed = {
         place: message.content
         for place, message in copies.items()
@@ -131,17 +142,30 @@ async def screen_message(run: ActiveRun, content: Content) -> Content | None:
         return None
 
 
-async def _screen_messages(run: ActiveRun, messages: Iterable[tuple[int, Message]], marks: dict[int, Mark]) -> None:
-    """Change messages and their marks in place. Both come with their places."""
+async def _screen_messages(
+    run: ActiveRun, messages: Iterable[tuple[int, Message]], marks: dict[int, Mark], known: dict[str, Content]
+) -> None:
+    """Change messages and their marks in place. Both come with their places.
+
+    `known` gathers what came of each text, since every replacement in a thread holds a copy of the turns before it.
+    """
     for place, message in messages:
         if isinstance(message, UserMessage) and not message.is_note:
-            message.content = await _screened_or_withheld(run, message.content)
+            message.content = await _screened_once(run, message.content, known)
         elif isinstance(message, ToolMessage) and (start := _start_of_quote(message)) is not None:
             text, quote = message.content, marks.get(place)
             if not (quote and quote.end):
                 quote = Mark("said", start, len(text))
-            words = text_of(await _screened_or_withheld(run, text[quote.start : quote.end]))
+            words = text_of(await _screened_once(run, text[quote.start : quote.end], known))
             message.content, quote.end = text[: quote.start] + words + text[quote.end :], quote.start + len(words)
+
+
+async def _screened_once(run: ActiveRun, content: Content, known: dict[str, Content]) -> Content:
+    if not isinstance(content, str):
+        return await _screened_or_withheld(run, content)
+    if content not in known:
+        known[content] = await _screened_or_withheld(run, content)
+    return known[content]
 
 
 async def _screened_or_withheld(run: ActiveRun, content: Content) -> Content:

@@ -7,6 +7,7 @@ from runlane.schemas.state.conversation import WITHHELD
 from runlane.worker import Agent, App, Blocked, ask_user, tool
 from runlane.worker.models import ModelError
 from runlane.worker.testing import ScriptedModel, call, embedded
+from tests.support.keys import keys
 from tests.support.runs import eventually, until_event
 from tests.worker.middleware.support import MARKER, Redact, hooks
 
@@ -190,10 +191,28 @@ async def test_the_note_on_a_dropped_effect_outlasts_a_hook_that_blocks_all_else
     assert told[:4] == [note, WITHHELD, WITHHELD, "Go"]
 
 
-async def test_an_imported_message_cannot_pass_for_a_note(serve_real):
+async def test_an_imported_note_is_neither_the_users_words_nor_a_way_round_the_hook(serve_real):
     app, model = app_of("Noted", middleware=[Redact()])
     client = await serve_real(app)
-    await client.put_thread("t", [{"role": "user", "content": MARKER, "is_note": True}])
+    await client.put_thread("t", [{"role": "user", "content": MARKER, "is_note": flag} for flag in (False, True)])
     await (await client.submit("agent", "Go", thread="t")).result(30)
 
-    assert model.requests[0].messages[0].content == "[gone]"
+    assert [message.content for message in model.requests[0].messages] == ["[gone]", "Go"]
+    assert len((await client.get_thread("t")).messages) == 3
+
+
+async def test_turns_before_a_replacement_are_screened_in_the_thread_and_each_text_once(redis_server):
+    async with embedded(app_of("Noted")[0], redis=redis_server.url) as client:
+        await (await client.submit("agent", MARKER, thread="t")).result(30)
+        await (run := await client.submit("agent", "Go", thread="t")).result(30)
+        for _ in range(3):
+            await (run := await client.submit("agent", "Go", thread="t", replace=f"{run.id}:0")).result(30)
+
+    async with embedded(app_of("Noted", middleware=[redact := Redact()])[0], redis=redis_server.url) as client:
+        for words in ("Next", "Last"):
+            await (await client.submit("agent", words, thread="t")).result(30)
+        assert (await client.get_thread("t")).messages[0].content == "[gone]"
+
+    [log] = redis_server.redis.keys(f"{keys.THREAD_LOG}*")
+    assert MARKER not in repr(redis_server.redis.lrange(log, 0, -1))
+    assert redact.seen == ["Next", MARKER, "Go", "Last"]
