@@ -142,7 +142,9 @@ class Client:
     def _admitted(self, admission: Admission, run_id: str) -> Run:
         header = admission.header
         steers = header.get("on_busy") == "steer" and run_id != header["id"]
-        return self.get_run(run_id, tenant=header.get("tenant"), ticket=header["id"] if steers else None)
+        run = self.get_run(run_id, tenant=header.get("tenant"), ticket=header["id"] if steers else None)
+        run.is_repeat = admission.is_repeat
+        return run
 
     async def find_run(self, run_id: str) -> Run:
         """Look a run up in any tenant, and return a handle on it. `run_id` may be a steering message's ticket."""

@@ -41,7 +41,7 @@ class Run:
     gets the message. That is a later run if this one ends without it.
     """
 
-    __slots__ = ("_history", "_hub", "_replicas", "id", "tenant", "ticket")
+    __slots__ = ("_history", "_hub", "_replicas", "id", "is_repeat", "tenant", "ticket")
 
     def __init__(
         self, history: History, hub: Hub, replicas: Replicas, run_id: str, tenant: str | None, ticket: str | None = None
@@ -52,6 +52,8 @@ class Run:
         self.id = run_id
         self.tenant = tenant
         self.ticket = ticket
+        self.is_repeat = False
+        """Whether the submit that gave this handle found its `idempotency_key` used already."""
 
     def __repr__(self) -> str:
         return f"Run({self.id!r})"
@@ -165,9 +167,15 @@ class Run:
         answer = {"verdict": "answered", "by": by, "text": text, "files": files or None}
         await self._decide(request_id, ("question",), checked_secrets(secrets), **answer)
 
-    async def cancel(self, reason: str | None = None) -> bool:
-        """Stop the run and its sub-agents, in any state. Return False if it had ended already."""
-        cancel = partial(commands.cancel, self._history, self.id, self.tenant, reason and reason[:2000])
+    async def cancel(self, reason: str | None = None, *, in_turn: bool = False) -> bool:
+        """Stop the run and its sub-agents, in any state. Return False if it had ended already.
+
+        One that waits behind another in its thread is withdrawn. With `in_turn`, it ends only when its turn comes, so
+        that its message stays in the thread.
+        """
+        cancel = partial(
+            commands.cancel, self._history, self.id, self.tenant, reason and reason[:2000], in_turn=in_turn
+        )
         return await self._replicas.acknowledge(cancel, MAY_STAND, lambda _: [self.id])
 
     async def retry(self, *, secrets: GivenSecrets | None = None) -> "Run":

@@ -79,7 +79,9 @@ class _Facade:
 
     def _wrap(self, value: Any) -> Any:
         if isinstance(value, Run):
-            return SyncRun(self._client, value.id, value.tenant, value.ticket)
+            run = SyncRun(self._client, value.id, value.tenant, value.ticket)
+            run.is_repeat = value.is_repeat
+            return run
         if isinstance(value, Delivery):
             return SyncDelivery(self._client, value)
         return [self._wrap(item) for item in value] if isinstance(value, list) else value
@@ -147,6 +149,7 @@ class SyncRun(_Facade):
         self.id = run_id
         self.tenant = tenant
         self.ticket = ticket
+        self.is_repeat = False
 
     def __repr__(self) -> str:
         return f"SyncRun({self.id!r})"

@@ -124,6 +124,8 @@ class Admission:
 
     header: Header
     payload: bytes
+    is_repeat: bool = False
+    """Set by `admit`, if Redis had the job's idempotency key already."""
 
     @classmethod
     def of(cls, job: Job, run_id: str, *, may_answer: bool = True) -> "Admission":
@@ -223,6 +225,7 @@ class _Outcome:
     ]
     detail: str
     """The run that the outcome is about, or the limit that was reached."""
+    is_repeat: bool = False
 
 
 class _Submitted(Reply):
@@ -251,6 +254,8 @@ async def admit(
         receipt=receipt,
     )
     submitted = _Submitted.model_validate_json(reply)
+    for one, admission in zip(submitted.outcomes, admissions, strict=True):
+        admission.is_repeat = one.is_repeat
     with suppress(RedisError):  # the jobs are in, and workers mark what is left
         for key in submitted.interrupted:
             await _INTERRUPT.until_done(broker, thread_key=key)

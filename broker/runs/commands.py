@@ -122,13 +122,26 @@ async def _archived_outcome(
 
 
 async def cancel(
-    history: History, run_id: str, tenant: str | None, reason: str | None, receipt: str | None = None
+    history: History,
+    run_id: str,
+    tenant: str | None,
+    reason: str | None,
+    receipt: str | None = None,
+    *,
+    in_turn: bool = False,
 ) -> bool:
     """Stop a run and its sub-agents, and end those that no worker holds. Return False if it had ended already."""
     broker, holder = history.broker, f"client-{token_hex(8)}"
     owner = new_owner(holder)
     data, *taken = await _CANCEL(
-        broker, id=run_id, tenant=tenant, owner=owner, lease=milliseconds(_CLIENT_LEASE), error=reason, receipt=receipt
+        broker,
+        id=run_id,
+        tenant=tenant,
+        owner=owner,
+        lease=milliseconds(_CLIENT_LEASE),
+        error=reason,
+        in_turn=in_turn or None,
+        receipt=receipt,
     )
     outcome = _Cancelled.model_validate_json(data).outcome
     if outcome == "missing":

@@ -77,6 +77,7 @@ async def test_an_idempotency_key_gives_one_run_per_tenant(serve):
     await runs[0].result()
     runs.append(await client.submit("parrot", "Hi", idempotency_key="k", context={"b": 2, "a": 1}))
     assert len({run.id for run in runs}) == len((await client.runs()).runs) == 1
+    assert sorted(run.is_repeat for run in runs) == [False, *[True] * 5]
     with pytest.raises(ConflictError, match="different job"):
         await client.submit("parrot", "Bye", idempotency_key="k")
     assert (await client.submit("parrot", "Bye", idempotency_key="k", tenant="other")).id != runs[0].id
@@ -252,3 +253,9 @@ def test_the_sync_client_survives_a_fork(redis_server):
         child.start()
         child.join(30)
         assert [info.preview for info in client.runs().runs] == ["child", "parent"]
+
+
+def test_a_blocking_submit_says_whether_it_is_a_repeat(redis_server):
+    with SyncClient(redis_server.url) as client:
+        runs = [client.submit("parrot", "Hi", idempotency_key=key) for key in ("a", "a", "b", None)]
+    assert [run.is_repeat for run in runs] == [False, True, False, False]

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import random
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
@@ -12,7 +13,7 @@ from runlane.broker.fleet import rate_limits
 from runlane.broker.queue.claims import reap
 from runlane.broker.runs.history import History
 from runlane.producers import Client, SyncClient
-from runlane.schemas import ConflictError, File, Limits, Rate, Text
+from runlane.schemas import ConflictError, File, Limits, NotFoundError, Rate, Text
 from runlane.schemas.messages import text_of
 from runlane.worker import Agent, App, Blocked, Middleware, ToolContext, tool, workflow
 from runlane.worker.agents.steering import MAX_MESSAGES
@@ -309,6 +310,15 @@ async def test_a_waiting_message_can_be_cancelled_by_its_ticket(serve_real):
     assert ((await run.result()).output, (await steered.result()).status) == ("One", "cancelled")
 
 
+async def test_a_message_that_is_cancelled_in_turn_stays_in_the_thread_unanswered(serve_real):
+    client, run, model = await at_work(serve_real, [gate := Gate()])
+    steered = await steer(client, "Two")
+    await client.get_run(steered.ticket).cancel(in_turn=True)
+    gate.opened.set()
+    assert ((await run.result()).output, (await steered.result()).status) == ("One", "cancelled")
+    assert (said((await client.get_thread("chat")).messages), len(model.requests)) == (["One", "Two"], 1)
+
+
 @pytest.mark.default_namespace
 async def test_a_stock_job_steers_and_shares_the_result(redis_server, serve_real):
     client, run, _ = await at_work(serve_real, [gate := Gate()])
@@ -361,6 +371,9 @@ async def test_steering_races_finishing_cancelling_and_takeover(redis_server, se
                 await client.get_run(sent[-1].id).cancel()
             elif luck < 0.22:
                 await take_over(sent[-1].id)
+            elif luck < 0.3:
+                with suppress(NotFoundError):  # a run has taken it
+                    await client.get_run(sent[-1].ticket or sent[-1].id).cancel(in_turn=True)
         results = [await one.result(30) for one in sent]
         messages = (await client.get_thread(thread)).messages
         assert_paired(messages)

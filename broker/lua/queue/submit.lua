@@ -82,9 +82,10 @@ end
 
 local outcomes, interrupted = {}, {}
 for i, job in ipairs(args.jobs) do
+  local is_repeat = job.digest and call('EXISTS', KEY.run .. job.id) == 1 or nil
   local outcome, detail = submit(job, ARGV[i + 1])
   if job.on_busy == 'steer' and outcome == 'accepted' then detail = run_of_message(job.id) end
-  outcomes[i] = {outcome = outcome, detail = detail}
+  outcomes[i] = {outcome = outcome, detail = detail, is_repeat = is_repeat}
   if job.on_busy == 'interrupt' and call('LLEN', KEY.thread_runs .. job.thread_key) > 2 then
     interrupted[job.thread_key] = true
   end

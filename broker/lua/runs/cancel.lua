@@ -1,7 +1,7 @@
 -- Cancels a run, which stops its sub-agents too. One with no holder is given to the caller to end, so that no worker
 -- is needed, unless a live worker can screen its input first.
 --
--- args: id, tenant, owner, lease, error?, receipt?
+-- args: id, tenant, owner, lease, error?, in_turn? (see `Run.cancel`), receipt?
 -- returns: {`_Cancelled` in commands.py, and what `take` returns if the run is the caller's to end}
 --include queue/leases
 --include queue/workers
@@ -18,6 +18,10 @@ if run.owner == args.owner then  -- asked again, after a lost reply
 end
 
 local ending = {status = 'cancelled', error = args.error}
+if args.in_turn and run.thread_key and (call('LPOS', KEY.thread_runs .. run.thread_key, run.id) or 0) > 0 then
+  call('HSETNX', KEY.run .. run.id, 'verdict', cjson.encode(ending))
+  return {cjson.encode({outcome = 'told'})}
+end
 local is_for_worker = not run.owner and awaits_screening(run) and is_served(run.queue, run.agent)
 if is_for_worker then require_version_2(run) end  -- a version 1 worker would store the input
 if run.owner or is_for_worker or tonumber(run.v) > FORMAT then

@@ -21,11 +21,11 @@ local function run_of_message(id)
   return run.alias or run.steers and not run.finished and call('LINDEX', KEY.thread_runs .. run.thread_key, 0) or id
 end
 
--- Returns the message that is next behind a thread's active run, unless a client is ending it.
+-- Returns the message that is next behind a thread's active run, unless it has been cancelled.
 local function next_message(run)
   local line = call('LRANGE', KEY.thread_runs .. run.thread_key, 0, 1)
   local message = line[1] == run.id and line[2] and load_run(line[2])
-  if message and message.steers and not message.owner then return message end
+  if message and message.steers and not (message.owner or message.verdict) then return message end
 end
 
 -- Has a ticket last as long as the run that took its message. A version 1 worker would see to neither of them.
