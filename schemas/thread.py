@@ -179,6 +179,12 @@ def was_replaced(entries: Sequence[ThreadEntry], attempts: Collection[str]) -> b
     return not any(entry is own[-1] for entry in without_replaced(entries))
 
 
+def page_ids(entries: Iterable[ThreadEntry]) -> set[str]:
+    """What chat pages called the messages that these entries have."""
+    marks = (mark for one in entries for place, mark in (one.marks or {}).items() if place < len(one.messages))
+    return {mark.page_id for mark in marks if mark.page_id}
+
+
 def _cut_short(entry: ThreadEntry, place: int) -> ThreadEntry:
     """The entry of a run as it stood when it had `place` messages."""
     point = next((point for point in reversed(entry.waypoints or ()) if point.place <= place), None)
@@ -270,6 +276,8 @@ class Thread(LenientModel):
     """The finished runs, oldest first, with those that have been replaced."""
     active: list[str]
     """The run in progress, then those held behind it."""
+    replaced_page_ids: list[str] = Field(default_factory=list)
+    """What chat pages called the messages that a replacement has dropped."""
     cursor: str | None = None
     """Pass this to get earlier turns. None if there are none."""
 

@@ -17,6 +17,7 @@ from runlane.schemas.thread import (
     ThreadEntry,
     ThreadTurn,
     messages_of,
+    page_ids,
     said_mark,
     was_replaced,
     without_replaced,
@@ -58,6 +59,7 @@ async def read_thread(history: History, name: str, tenant: str | None, limit: in
         state=log[-1].state if log else {},
         runs=[entry.run_id for entry in log[start:stop] if not entry.imported],
         active=active,
+        replaced_page_ids=sorted(page_ids(log[start:stop]) - page_ids(standing)),
         cursor=str(offset + start) if start else None,
     )
 

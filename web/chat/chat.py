@@ -26,6 +26,8 @@ from runlane.web.chat.translator import Ask, Translator
 _STORED_ID = re.compile(r"(?:[0-9a-f]{32}|import-[0-9a-f]{20}-[0-9]+):[0-9]+")
 _MOVED_ON = "They sent another message instead."
 _STOP_SECONDS = 30
+_MOST_TRIES = 20
+"""How often one message is given to middleware that blocks it or fails on it."""
 _LOADING_SECONDS = 30
 """The longest that a page is expected to take between reading its messages and resuming."""
 
@@ -195,8 +197,12 @@ class Chat:
         else:
             options["on_busy"] = "steer"
         # With the content, since a message that the thread did not keep, such as a blocked one, can be edited too.
-        options["idempotency_key"] = digest("chat", self._name, message.id, old and old.id, sent["digest"])
-        run = await self._client.submit(self._agent, content, **options)
+        key = digest("chat", self._name, message.id, old and old.id, sent["digest"])
+        for _ in range(_MOST_TRIES):
+            options["idempotency_key"], key = key, digest(key)  # the same keys in each request, so that two clicks meet
+            run = await self._client.submit(self._agent, content, **options)
+            if not (run.is_repeat and await self._left_nothing(run, message)):
+                break
         if not run.ticket:
             return Cue(await self.translate(run.id))
         cue = await self.locate(run.ticket)
@@ -205,6 +211,18 @@ class Chat:
         elif cue.translator.is_waiting and not cue.is_reached:  # now, since the page may not stay for the response
             await self.decline((await self.asks(cue.translator))[0])
         return cue
+
+    async def _left_nothing(self, run: Run, message: Message) -> bool:
+        """Whether the chat has nothing of an earlier try: middleware kept it out, or the chat has been deleted."""
+        earlier = await self.translate((await run.info()).id)
+        if not earlier.has_ended:
+            return False
+        if not any(map(is_users, earlier.items)):
+            return True
+        is_gone = earlier.run_id not in (await self.thread()).runs
+        if is_gone and message.again:  # nothing is left to say what its run did
+            raise ConflictError("The message is no longer in this chat.")
+        return is_gone
 
     async def _rejoin(self, message: ThreadUserMessage, thread: Thread) -> Cue | None:
         """Follow the run of a message that the page has sent again, having missed what came of it."""
@@ -231,15 +249,20 @@ class Chat:
         return parts[0].text if len(parts) == 1 and isinstance(parts[0], Text) else parts
 
     async def _cancel(self, thread: Thread) -> None:
-        """Cancel the unfinished runs, last first, so that none starts because the one before it has ended."""
-        for run_id in reversed(thread.active):
-            await self.run(run_id).cancel("The user stopped it.")
+        """Cancel the unfinished runs, and keep their messages.
+
+        Those that wait are told first, so that none starts. Then each is ended in its turn, which needs no worker.
+        """
+        for run_id in (*reversed(thread.active[1:]), *thread.active):
+            with suppress(NotFoundError):  # a message that the run ahead of it has just taken
+                await self.run(run_id).cancel("The user stopped it.", in_turn=True)
 
     async def _cancel_and_wait(self, thread: Thread) -> None:
         await self._cancel(thread)
         try:
             for run_id in thread.active:
-                await self.run(run_id).result(timeout=_STOP_SECONDS)
+                with suppress(NotFoundError):
+                    await self.run(run_id).result(timeout=_STOP_SECONDS)
         except TimeoutError:
             raise ConflictError("The chat's run has not stopped yet.") from None
 
@@ -255,7 +278,7 @@ def _find(message: Message, content: Content, thread: Thread) -> ThreadUserMessa
             if message.again and not _is_current(message, thread):
                 raise ConflictError("The chat has later messages, which the page has not seen.")
             return one
-    if _STORED_ID.fullmatch(message.id):
+    if _STORED_ID.fullmatch(message.id) or (message.again and message.id in thread.replaced_page_ids):
         raise ConflictError("The message has been replaced, or was never in this chat.")
     return None
 

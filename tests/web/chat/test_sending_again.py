@@ -1,0 +1,124 @@
+"""A page sends a message again after the chat has dropped it, failed to keep it, or stopped it."""
+
+import pytest
+
+from tests.support.runs import until_event
+from tests.web.chat import app
+from tests.web.chat.support import chunks, first, saying, text_in
+
+AGAIN = {"edit": {"messageId": "m2"}, "regenerate": {"trigger": "regenerate-message"}}
+
+
+async def words_of(user):
+    return [message["parts"][0]["text"] for message in (await user.get("/c"))["messages"] if message["role"] == "user"]
+
+
+@pytest.fixture
+def outage(monkeypatch):
+    """While this list has an item, `on_input` fails."""
+
+    async def on_input(self, ctx, input):
+        if down:
+            raise ConnectionError
+        return input
+
+    down = []
+    monkeypatch.setattr(app.Guard, "on_input", on_input)
+    return down
+
+
+@pytest.mark.parametrize("how", AGAIN)
+@pytest.mark.parametrize("edited", [0, 2])
+async def test_a_tab_cannot_go_back_to_a_message_that_another_has_dropped(site, edited, how):
+    user = site.user()
+    await user.say("One", id="m1")
+    await user.say("Two", id="m2")
+    stored = (await user.get("/c"))["messages"][edited]["id"]
+    await user.say("Other", id=stored, messageId=stored)
+    before = await user.get("/c")
+
+    status, _ = await user.request("POST", body=saying("Two!" if how == "edit" else "Two", id="m2", **AGAIN[how]))
+
+    assert (status, await user.get("/c")) == (409, before)
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+async def test_a_message_on_which_middleware_failed_is_tried_afresh(outage, site, is_kept):
+    user, again = site.user(), AGAIN["regenerate"] if is_kept else {}
+    if is_kept:
+        await user.say("Hello", id="m1")
+    outage.append(True)
+    for _ in range(2):
+        assert "went wrong" in text_in(await user.say("Hello", id="m1", **again))
+    outage.clear()
+
+    assert text_in(await user.say("Hello", id="m1", **again)) == "You said Hello"
+    await user.say("Next")
+    assert text_in(await user.say("Hello", id="m1")) == "You said Hello"
+    assert await words_of(user) == ["Hello", "Next"]
+    assert len((await site.client.runs()).runs) == 4 + is_kept
+
+
+async def test_a_blocked_message_is_screened_only_so_often(site):
+    for _ in range(22):
+        assert text_in(await site.user().say("rude", id="m1")) == "Please be polite."
+    assert len((await site.client.runs()).runs) == 20
+
+
+async def test_a_deleted_chat_is_not_replayed_or_regenerated_but_can_begin_again(site):
+    user = site.user()
+    old = await user.say("Hello", id="m1")
+    await user.request("DELETE", "/c")
+
+    assert (await user.request("POST", body=saying("Hello", id="m1", **AGAIN["regenerate"])))[0] == 409
+    new, repeat = [await user.say("Hello", id="m1") for _ in range(2)]
+
+    assert old[0]["messageId"] != new[0]["messageId"] == repeat[0]["messageId"]
+    assert await words_of(user) == ["Hello"]
+
+
+@pytest.mark.parametrize("how", ["stop", "edit"])
+async def test_messages_that_wait_behind_a_run_outlast_its_stop(site, how):
+    user = site.user()
+    async with user.stream("POST", body=saying("slow gate")) as active:
+        await first(active, "text-delta")
+        async with (
+            user.stream("POST", body=saying("refund")),
+            user.stream("POST", body=saying("Tree", id="m2")) as last,
+        ):
+            if how == "stop":
+                await user.request("DELETE", "/c/stream")
+                assert "cancelled" in text_in([chunk async for chunk in chunks(last)])
+            assert text_in(await user.say("Three", id="m2", **AGAIN["edit"])) == "You said Three"
+
+    assert await words_of(user) == ["slow gate", "refund", "Three"]
+    thread = await site.client.get_thread("shop:ada/c")
+    assert [turn.status for turn in thread.turns] == ["cancelled", "cancelled", "completed"]
+    assert [one.text for one in thread.messages if one.role == "assistant"] == ["First half, ", "You said Three"]
+
+
+async def test_a_stop_needs_no_worker(bare_site):
+    user = bare_site.user()
+    async with user.stream("POST", body=saying("One")), user.stream("POST", body=saying("Two")):
+        await user.request("DELETE", "/c/stream")
+
+    assert await words_of(user) == ["One", "Two"]
+    assert (await bare_site.client.get_thread("shop:ada/c")).active == []
+
+
+async def test_a_stop_reaches_a_run_that_has_just_taken_the_waiting_message(site, monkeypatch):
+    user, get_thread = site.user(), site.client.get_thread
+
+    async def overtaken(name, **options):
+        monkeypatch.setattr(site.client, "get_thread", get_thread)
+        thread = await get_thread(name, **options)
+        app.gate("one").touch()
+        await until_event(site.client.get_run(thread.active[0]), "run.steered")
+        return thread
+
+    async with user.stream("POST", body=saying("slow one")) as active:
+        await first(active, "text-delta")
+        async with user.stream("POST", body=saying("slow two")) as steered:
+            monkeypatch.setattr(site.client, "get_thread", overtaken)
+            assert (await user.request("DELETE", "/c/stream"))[0] == 204
+            assert "cancelled" in text_in([chunk async for chunk in chunks(steered)])
