@@ -262,6 +262,18 @@ async def test_it_passes_on_input_and_one_that_is_blocked_ends_only_itself(redis
     assert in_redis(redis_server.redis, "4111-1111") == in_redis(redis_server.redis, "forbidden") == []
 
 
+@pytest.mark.parametrize("middleware", [[], [Guard()]], ids=["plain", "screened"])
+async def test_a_message_that_was_to_end_in_its_turn_can_still_be_withdrawn(serve_real, middleware):
+    client, run, _ = await at_work(serve_real, [gate := Gate()], middleware=middleware)
+    message = client.get_run((await steer(client, "Two")).ticket)
+    await message.cancel(in_turn=True)
+    await message.cancel()
+    assert (await message.result(timeout=10)).status == "cancelled"
+    gate.opened.set()
+    await run.result()
+    assert said((await client.get_thread("chat")).messages) == ["One"]
+
+
 class Ticket(BaseModel):
     number: int
 

@@ -25,6 +25,7 @@ end
 local is_for_worker = not run.owner and awaits_screening(run) and is_served(run.queue, run.agent)
 if is_for_worker then require_version_2(run) end  -- a version 1 worker would store the input
 if run.owner or is_for_worker or tonumber(run.v) > FORMAT then
+  if run.verdict and not (run.owner or run.lane) then enqueue(run) end  -- it was to end in its turn
   force_ending(run, ending)
   return {cjson.encode({outcome = 'told'})}
 end
