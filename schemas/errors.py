@@ -31,6 +31,13 @@ class ConflictError(RunlaneError):
     """The action does not fit the present state, such as approving a request that has expired."""
 
 
+class KeyReusedError(ConflictError):
+    """An idempotency key was used for a different job. Nothing was queued."""
+
+    run_id: str
+    """What that job became: a run, or the ticket of a message that another run took."""
+
+
 class OverloadedError(RunlaneError):
     """The queue or Redis is full. Nothing was queued; the same call can succeed later."""
 

@@ -18,8 +18,15 @@ from runlane.broker.keys import digest_within, thread_key
 from runlane.broker.queue.files import check_given, encode_files
 from runlane.broker.queue.secrets import encode_secrets
 from runlane.schemas.base import MAX_JOB_BYTES, LenientModel, digest
-from runlane.schemas.errors import ConflictError, InvalidJobError, OverBudgetError, OverloadedError, RunlaneError
-from runlane.schemas.job import Job, StoredJob, Submission
+from runlane.schemas.errors import (
+    ConflictError,
+    InvalidJobError,
+    KeyReusedError,
+    OverBudgetError,
+    OverloadedError,
+    RunlaneError,
+)
+from runlane.schemas.job import CHAT_MESSAGE, Job, StoredJob, Submission
 from runlane.schemas.messages import Image, files_in, text_of
 from runlane.schemas.requests import Decision, RequestKind
 from runlane.schemas.result import Action, FinalStatus, Reason
@@ -174,9 +181,7 @@ class Admission:
         if job.expires:
             header["expires"] = milliseconds(job.expires)
         if key:
-            content = job.model_dump(mode="json", exclude={"traceparent", *_SUBMISSION_ONLY}, exclude_defaults=True)
-            content |= {"replace": job.replace} if job.replace else {}
-            header["digest"] = digest(json.dumps(content, sort_keys=True))
+            header["digest"] = _digest(job)
         admission.give_secrets(job.secrets)
         return admission
 
@@ -192,6 +197,15 @@ class Admission:
 
 
 _SUBMISSION_ONLY = Submission.model_fields.keys() - Job.model_fields.keys()
+
+
+def _digest(job: Submission) -> str:
+    """A chat's message is known by what the page sent, since the app may add something else to each request."""
+    content = job.model_dump(mode="json", exclude={"traceparent", *_SUBMISSION_ONLY}, exclude_defaults=True)
+    if job.metadata and CHAT_MESSAGE in job.metadata:
+        content |= {"context": None, "metadata": content["metadata"][CHAT_MESSAGE]}
+    content |= {"replace": job.replace} if job.replace else {}
+    return digest(json.dumps(content, sort_keys=True))
 
 
 def _encode(job: Job) -> bytes:
@@ -288,7 +302,9 @@ def still_active(run_id: str) -> str:
 
 def _refusal(outcome: str, detail: str, header: Header) -> RunlaneError:
     if outcome == "mismatch":
-        return ConflictError(f"This idempotency key was used for a different job, which became run {detail}.")
+        error = KeyReusedError(f"This idempotency key was used for a different job, which became run {detail}.")
+        error.run_id = detail
+        return error
     if outcome == "busy" and "rewind" in header:
         return ConflictError(still_active(detail))
     if outcome == "busy":

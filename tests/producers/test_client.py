@@ -78,8 +78,9 @@ async def test_an_idempotency_key_gives_one_run_per_tenant(serve):
     runs.append(await client.submit("parrot", "Hi", idempotency_key="k", context={"b": 2, "a": 1}))
     assert len({run.id for run in runs}) == len((await client.runs()).runs) == 1
     assert sorted(run.is_repeat for run in runs) == [False, *[True] * 5]
-    with pytest.raises(ConflictError, match="different job"):
+    with pytest.raises(ConflictError, match="different job") as refused:
         await client.submit("parrot", "Bye", idempotency_key="k")
+    assert refused.value.run_id == runs[0].id
     assert (await client.submit("parrot", "Bye", idempotency_key="k", tenant="other")).id != runs[0].id
 
 

@@ -14,13 +14,13 @@ from pydantic_core import to_json
 
 from runlane.producers import Client, Run
 from runlane.schemas.base import digest
-from runlane.schemas.errors import ConflictError, InvalidJobError, NotFoundError
+from runlane.schemas.errors import ConflictError, InvalidJobError, KeyReusedError, NotFoundError
 from runlane.schemas.job import CHAT_MESSAGE, SubmitOptions
 from runlane.schemas.messages import Content, File, Part, Text, check_amount, files_in, text_of
 from runlane.schemas.thread import Thread, ThreadUserMessage, place_of
 from runlane.web.chat.caller import ChatCaller
 from runlane.web.chat.protocol import Decision, Message, Output, Posted
-from runlane.web.chat.transcript import View, files_of, is_users
+from runlane.web.chat.transcript import Result, View, files_of, is_users
 from runlane.web.chat.translator import Ask, Translator
 
 _STORED_ID = re.compile(r"(?:[0-9a-f]{32}|import-[0-9a-f]{20}-[0-9]+):[0-9]+")
@@ -196,13 +196,7 @@ class Chat:
             options["replace"] = old.id
         else:
             options["on_busy"] = "steer"
-        # With the content, since a message that the thread did not keep, such as a blocked one, can be edited too.
-        key = digest("chat", self._name, message.id, old and old.id, sent["digest"])
-        for _ in range(_MOST_TRIES):
-            options["idempotency_key"], key = key, digest(key)  # the same keys in each request, so that two clicks meet
-            run = await self._client.submit(self._agent, content, **options)
-            if not (run.is_repeat and await self._left_nothing(run, message)):
-                break
+        run = await self._submit_once(message, content, options)
         if not run.ticket:
             return Cue(await self.translate(run.id))
         cue = await self.locate(run.ticket)
@@ -212,17 +206,38 @@ class Chat:
             await self.decline((await self.asks(cue.translator))[0])
         return cue
 
-    async def _left_nothing(self, run: Run, message: Message) -> bool:
-        """Whether the chat has nothing of an earlier try: middleware kept it out, or the chat has been deleted."""
-        earlier = await self.translate((await run.info()).id)
+    async def _submit_once(self, message: Message, content: Content, options: SubmitOptions) -> Run:
+        """Every request walks the same chain of idempotency keys, past the tries that left nothing, so two clicks meet.
+
+        The chain begins with the message's id alone, so that it finds what became of that message in any wording.
+        """
+        key = digest("chat", self._name, message.id, options.get("replace"))
+        for _ in range(_MOST_TRIES):
+            options["idempotency_key"], key, run = key, digest(key), None
+            try:
+                run = await self._client.submit(self._agent, content, **options)
+            except KeyReusedError as error:
+                if not await self._left_nothing(error.run_id, content):
+                    key = digest(key, _digest(message, content))
+            else:
+                if not (run.is_repeat and await self._left_nothing(run.ticket or run.id, content)):
+                    break
+        if not run:
+            raise ConflictError("The message has been tried too often.")
+        return run
+
+    async def _left_nothing(self, id: str, content: Content) -> bool:
+        """Whether middleware kept an earlier try out of the chat. `id` is its run's, or its ticket."""
+        earlier = await self.translate((await self.run(id).info()).id)
         if not earlier.has_ended:
             return False
         if not any(map(is_users, earlier.items)):
             return True
-        is_gone = earlier.run_id not in (await self.thread()).runs
-        if is_gone and message.again:  # nothing is left to say what its run did
-            raise ConflictError("The message is no longer in this chat.")
-        return is_gone
+        if earlier.run_id not in (await self.thread()).runs:  # nothing is left to say what its run did
+            raise ConflictError("The message was sent to a chat that has since been deleted.")
+        was_answer = id != earlier.run_id and not earlier.has_taken(id)
+        answers = (item.text for item in earlier.items if isinstance(item, Result) and item.is_answer)
+        return was_answer and bool(earlier.unanswered) and text_of(content) not in answers
 
     async def _rejoin(self, message: ThreadUserMessage, thread: Thread) -> Cue | None:
         """Follow the run of a message that the page has sent again, having missed what came of it."""

@@ -81,6 +81,8 @@ class Translator:
         self.run_id = run_id
         self.items: list[Item] = []
         self.seq = 0
+        self.unanswered: set[str] = set()
+        """The questions to which the journal has no reply. Unlike `is_asking`, this outlasts the run's end."""
         self._view = view
         self._state = RunState(Memory())
         self._messages = self._state.conversation.added
@@ -147,6 +149,11 @@ class Translator:
             return self._delta("reasoning", event.text) if self._view.reasoning else []
         if isinstance(event, events.ToolProgress):
             return self._progress(event)
+
+        if isinstance(event, events.InputRequested) and event.kind == "question":
+            self.unanswered.add(event.id)
+        elif isinstance(event, events.InputReceived):
+            self.unanswered.discard(event.id)
 
         before, items = len(self._messages), list[Item]()
         if isinstance(event, events.ToolFinished) and event.call in self._calls:

@@ -1,7 +1,13 @@
 """A page sends a message again after the chat has dropped it, failed to keep it, or stopped it."""
 
-import pytest
+import itertools
+from dataclasses import replace
 
+import pytest
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from runlane.web import chat_router
 from tests.support.runs import until_event
 from tests.web.chat import app
 from tests.web.chat.support import chunks, first, saying, text_in
@@ -62,19 +68,54 @@ async def test_a_message_on_which_middleware_failed_is_tried_afresh(outage, site
 async def test_a_blocked_message_is_screened_only_so_often(site):
     for _ in range(22):
         assert text_in(await site.user().say("rude", id="m1")) == "Please be polite."
+    assert (await site.user().request("POST", body=saying("Other words", id="m1")))[0] == 409
     assert len((await site.client.runs()).runs) == 20
 
 
-async def test_a_deleted_chat_is_not_replayed_or_regenerated_but_can_begin_again(site):
+async def test_an_answer_on_which_middleware_failed_is_tried_afresh_as_a_message(site, outage):
     user = site.user()
-    old = await user.say("Hello", id="m1")
+    await user.say("ask then ask")
+    await user.say("Red", id="m1")
+    outage.append(True)
+    assert "went wrong" in text_in(await user.say("Large", id="m2"))
+    outage.clear()
+
+    await user.say("Red", id="m1")
+    for _ in range(2):
+        assert text_in(await user.say("Large", id="m2", **AGAIN["regenerate"])) == "You said Large"
+    assert await words_of(user) == ["ask then ask", "Large"]
+
+
+@pytest.mark.parametrize("how", [*AGAIN, "retry"])
+@pytest.mark.parametrize("versions", [["One"], ["One", "Two"], ["rude", "One", "Two"]], ids="-".join)
+async def test_a_deleted_chats_message_is_refused_but_the_chat_can_begin_again(site, versions, how):
+    user = site.user()
+    for place, words in enumerate(versions):
+        await user.say(words, id="m2", **(AGAIN["edit"] if place else {}))
     await user.request("DELETE", "/c")
 
-    assert (await user.request("POST", body=saying("Hello", id="m1", **AGAIN["regenerate"])))[0] == 409
-    new, repeat = [await user.say("Hello", id="m1") for _ in range(2)]
-
-    assert old[0]["messageId"] != new[0]["messageId"] == repeat[0]["messageId"]
+    words = "Three" if how == "edit" else versions[-1]
+    assert (await user.request("POST", body=saying(words, id="m2", **AGAIN.get(how, {}))))[0] == 409
+    await user.say("Hello")
     assert await words_of(user) == ["Hello"]
+
+
+async def test_other_words_under_a_used_id_are_a_message_of_their_own(site):
+    user, said = site.user(), [f"Message {number}" for number in range(22)]
+    for words in (*said, said[3]):
+        assert text_in(await user.say(words, id="m1")) == f"You said {words}"
+    assert await words_of(user) == said
+
+
+@pytest.mark.parametrize("field", ["context", "metadata"])
+async def test_a_message_acts_once_though_the_caller_differs_with_each_request(site, listening, field):
+    requests = itertools.count()
+    router = chat_router(site.client, "shop", caller=lambda _: {"user": "ada", field: {"request": next(requests)}})
+    async with listening(Starlette(routes=[Mount("/chat", router)])) as url:
+        user = replace(site, url=url).user()
+        for id in ("m1", "m2", "m1"):
+            assert text_in(await user.say(id, id=id)) == f"You said {id}"
+        assert await words_of(user) == ["m1", "m2"]
 
 
 @pytest.mark.parametrize("how", ["stop", "edit"])
