@@ -138,6 +138,8 @@ class RunInfo(LenientModel):
     """One of its own tool calls ended `error` or `unknown`."""
     steers: bool = Field(default=False, exclude_if=not_)
     """It is a steering message that has not been taken yet, and `id` is its ticket."""
+    answered: str | None = Field(default=None, exclude_if=not_)
+    """If it was looked up by the ticket of a message that became an answer: the id of that question."""
     created_at: float
     started_at: float | None = None
     finished_at: float | None = None

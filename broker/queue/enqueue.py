@@ -26,11 +26,12 @@ from runlane.schemas.errors import (
     OverloadedError,
     RunlaneError,
 )
-from runlane.schemas.job import CHAT_MESSAGE, Job, StoredJob, Submission
+from runlane.schemas.job import Job, StoredJob, Submission
 from runlane.schemas.messages import Image, files_in, text_of
 from runlane.schemas.requests import Decision, RequestKind
 from runlane.schemas.result import Action, FinalStatus, Reason
 from runlane.schemas.state.thread_log import PREVIEW_CHARS
+from runlane.schemas.thread import said_mark
 
 _SUBMIT = Script("queue/submit")
 _INTERRUPT = Script("queue/interrupt")
@@ -202,8 +203,8 @@ _SUBMISSION_ONLY = Submission.model_fields.keys() - Job.model_fields.keys()
 def _digest(job: Submission) -> str:
     """A chat's message is known by what the page sent, since the app may add something else to each request."""
     content = job.model_dump(mode="json", exclude={"traceparent", *_SUBMISSION_ONLY}, exclude_defaults=True)
-    if job.metadata and CHAT_MESSAGE in job.metadata:
-        content |= {"context": None, "metadata": content["metadata"][CHAT_MESSAGE]}
+    if page_digest := said_mark(job.metadata).page_digest:
+        content |= {"context": None, "metadata": page_digest}
     content |= {"replace": job.replace} if job.replace else {}
     return digest(json.dumps(content, sort_keys=True))
 

@@ -14,7 +14,7 @@ import redis
 from runlane.producers import Client, Delivery, Run, SyncClient, SyncDelivery, SyncRun
 from runlane.producers.fleet import Fleet
 from runlane.producers.sync import SyncFleet
-from runlane.schemas import ConflictError, DefinitionError, InvalidJobError, NotFoundError
+from runlane.schemas import ConflictError, DefinitionError, InvalidJobError, KeyReusedError, NotFoundError
 from runlane.worker import Agent, ask_user
 from runlane.worker.testing import ScriptedModel, call
 from tests.support.processes import free_port
@@ -82,6 +82,14 @@ async def test_an_idempotency_key_gives_one_run_per_tenant(serve):
         await client.submit("parrot", "Bye", idempotency_key="k")
     assert refused.value.run_id == runs[0].id
     assert (await client.submit("parrot", "Bye", idempotency_key="k", tenant="other")).id != runs[0].id
+
+
+async def test_metadata_that_only_shares_the_chat_routers_name_tells_jobs_apart(serve):
+    client = await serve(parrot())
+    options = {"idempotency_key": "k", "metadata": {"chat_message": "Hi"}}
+    await client.submit("parrot", "Hi", context={"customer": 1}, **options)
+    with pytest.raises(KeyReusedError):
+        await client.submit("parrot", "Hi", context={"customer": 2}, **options)
 
 
 async def test_a_batch_keeps_its_order_and_says_what_was_refused(serve):

@@ -20,7 +20,7 @@ from runlane.schemas.messages import Content, File, Part, Text, check_amount, fi
 from runlane.schemas.thread import Thread, ThreadUserMessage, place_of
 from runlane.web.chat.caller import ChatCaller
 from runlane.web.chat.protocol import Decision, Message, Output, Posted
-from runlane.web.chat.transcript import Result, View, files_of, is_users
+from runlane.web.chat.transcript import View, files_of, is_users
 from runlane.web.chat.translator import Ask, Translator
 
 _STORED_ID = re.compile(r"(?:[0-9a-f]{32}|import-[0-9a-f]{20}-[0-9]+):[0-9]+")
@@ -28,6 +28,8 @@ _MOVED_ON = "They sent another message instead."
 _STOP_SECONDS = 30
 _MOST_TRIES = 20
 """How often one message is given to middleware that blocks it or fails on it."""
+_RECENT_TURNS = 50
+"""How far back a message is looked for, if the page does not say that it has sent it before."""
 _LOADING_SECONDS = 30
 """The longest that a page is expected to take between reading its messages and resuming."""
 
@@ -86,7 +88,7 @@ class Chat:
 
     async def act(self, posted: Posted) -> Cue | None:
         """Carry out a request, and say which run to follow, if any."""
-        thread = await self.thread(turns=1)
+        thread = await self.thread(turns=_RECENT_TURNS if posted.message else 1)
         active = await self.translate(thread.active[0]) if thread.active else None
         if active and (posted.decisions or posted.outputs):
             await self._settle_all(active, posted)
@@ -176,7 +178,7 @@ class Chat:
                     raise InvalidJobError(f"That reply does not fit a {ask.kind}.")
         self._settled.add(ask.id)
 
-    async def _send(self, message: Message, last_turn: Thread, active: Translator | None) -> Cue | None:
+    async def _send(self, message: Message, recent: Thread, active: Translator | None) -> Cue | None:
         content = await self._content(message)
         sent = {"id": message.id, "digest": _digest(message, content)}
         options = SubmitOptions(
@@ -188,7 +190,7 @@ class Chat:
             queue=self._queue,
             stream=True,
         )
-        thread = await self.thread() if message.again or place_of(message.id) else last_turn
+        thread = await self.thread() if message.again or place_of(message.id) else recent
         if old := _find(message, content, thread):
             if _repeats(message, content, old) and not (message.regenerates and _is_current(message, thread)):
                 return await self._rejoin(old, thread)
@@ -196,7 +198,12 @@ class Chat:
             options["replace"] = old.id
         else:
             options["on_busy"] = "steer"
-        run = await self._submit_once(message, content, options)
+        try:
+            run = await self._submit_once(message, content, options)
+        except NotFoundError:
+            if not (old and old.run_id in thread.active):
+                raise
+            return await self._send(message, await self.thread(), None)  # middleware has since kept the old one out
         if not run.ticket:
             return Cue(await self.translate(run.id))
         cue = await self.locate(run.ticket)
@@ -209,35 +216,37 @@ class Chat:
     async def _submit_once(self, message: Message, content: Content, options: SubmitOptions) -> Run:
         """Every request walks the same chain of idempotency keys, past the tries that left nothing, so two clicks meet.
 
-        The chain begins with the message's id alone, so that it finds what became of that message in any wording.
+        A new message's chain begins with its id alone, so that it finds what became of that id in any wording.
         """
-        key = digest("chat", self._name, message.id, options.get("replace"))
+        words, replaced = _digest(message, content), options.get("replace")
+        key = digest("chat", self._name, message.id, replaced, replaced and words)
         for _ in range(_MOST_TRIES):
-            options["idempotency_key"], key, run = key, digest(key), None
+            options["idempotency_key"] = key
+            key = digest(key)
             try:
                 run = await self._client.submit(self._agent, content, **options)
             except KeyReusedError as error:
-                if not await self._left_nothing(error.run_id, content):
-                    key = digest(key, _digest(message, content))
+                if await self._may_try_afresh(error.run_id):
+                    continue
+                if message.again:
+                    raise ConflictError("The message became an answer, which cannot be edited.") from None
+                key = digest(key, words)  # the page has used the id twice, so these words get a chain of their own
             else:
-                if not (run.is_repeat and await self._left_nothing(run.ticket or run.id, content)):
-                    break
-        if not run:
-            raise ConflictError("The message has been tried too often.")
-        return run
+                if not (run.is_repeat and await self._may_try_afresh(run.ticket or run.id)):
+                    return run
+        raise ConflictError(f"The message has been kept out of the chat {_MOST_TRIES} times.")
 
-    async def _left_nothing(self, id: str, content: Content) -> bool:
-        """Whether middleware kept an earlier try out of the chat. `id` is its run's, or its ticket."""
-        earlier = await self.translate((await self.run(id).info()).id)
+    async def _may_try_afresh(self, earlier_id: str) -> bool:
+        """Whether middleware kept an earlier try out. Raise if it got in and is gone, since it may have had effects."""
+        info = await self.run(earlier_id).info()
+        earlier = await self.translate(info.id)
         if not earlier.has_ended:
             return False
         if not any(map(is_users, earlier.items)):
             return True
-        if earlier.run_id not in (await self.thread()).runs:  # nothing is left to say what its run did
-            raise ConflictError("The message was sent to a chat that has since been deleted.")
-        was_answer = id != earlier.run_id and not earlier.has_taken(id)
-        answers = (item.text for item in earlier.items if isinstance(item, Result) and item.is_answer)
-        return was_answer and bool(earlier.unanswered) and text_of(content) not in answers
+        if earlier.run_id not in (await self.thread()).runs:
+            raise ConflictError("The message was withdrawn, or its chat has been deleted.")
+        return info.answered in earlier.unanswered
 
     async def _rejoin(self, message: ThreadUserMessage, thread: Thread) -> Cue | None:
         """Follow the run of a message that the page has sent again, having missed what came of it."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing, suppress
 
+from runlane.schemas.thread import Thread
 from runlane.web.chat.chat import Chat, Cue
 from runlane.web.chat.protocol import Chunk, Writer
 from runlane.web.chat.transcript import Item
@@ -20,7 +21,7 @@ async def follow(chat: Chat, cue: Cue | None, writer: Writer) -> AsyncGenerator[
     earlier: list[Item] = []
     if writer.needs_thread:
         thread = await chat.thread()
-        if translator and translator.has_ended and thread.turns and thread.turns[-1].run_id != translator.run_id:
+        if translator and translator.has_ended and _is_overtaken(translator.run_id, thread):
             # The chat has moved on since the message that the page repeats, and the page is to have all of it.
             translator = await _reach(chat, Cue(await chat.translate(thread.active[0]))) if thread.active else None
         earlier = _before(chat.view.turns(thread), translator.run_id if translator else None)
@@ -45,6 +46,11 @@ async def _reach(chat: Chat, cue: Cue) -> Translator:
     if cue.ticket and not cue.is_reached:  # the run ended without it, so it starts the next
         return await _reach(chat, await chat.locate(cue.ticket))
     return translator
+
+
+def _is_overtaken(run_id: str, thread: Thread) -> bool:
+    """A run that left the thread nothing, such as a blocked edit, is not: the page is to hear how it ended."""
+    return run_id in thread.runs and thread.turns[-1].run_id != run_id
 
 
 def _before(turns: dict[str, list[Item]], run_id: str | None) -> list[Item]:

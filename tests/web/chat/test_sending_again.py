@@ -1,5 +1,6 @@
 """A page sends a message again after the chat has dropped it, failed to keep it, or stopped it."""
 
+import asyncio
 import itertools
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from starlette.routing import Mount
 from runlane.web import chat_router
 from tests.support.runs import until_event
 from tests.web.chat import app
-from tests.web.chat.support import chunks, first, saying, text_in
+from tests.web.chat.support import ag_ui, approving, chunks, first, of_type, saying, settling, text_in
 
 AGAIN = {"edit": {"messageId": "m2"}, "regenerate": {"trigger": "regenerate-message"}}
 
@@ -66,24 +67,97 @@ async def test_a_message_on_which_middleware_failed_is_tried_afresh(outage, site
 
 
 async def test_a_blocked_message_is_screened_only_so_often(site):
-    for _ in range(22):
+    for _ in range(20):
         assert text_in(await site.user().say("rude", id="m1")) == "Please be polite."
-    assert (await site.user().request("POST", body=saying("Other words", id="m1")))[0] == 409
+    assert (await site.user().request("POST", body=saying("rude", id="m1")))[0] == 409
     assert len((await site.client.runs()).runs) == 20
 
 
-async def test_an_answer_on_which_middleware_failed_is_tried_afresh_as_a_message(site, outage):
+@pytest.mark.parametrize("words", ["Large", "Red"])
+async def test_an_answer_on_which_middleware_failed_is_tried_afresh_as_a_message(site, outage, words):
     user = site.user()
     await user.say("ask then ask")
     await user.say("Red", id="m1")
     outage.append(True)
-    assert "went wrong" in text_in(await user.say("Large", id="m2"))
+    assert "went wrong" in text_in(await user.say(words, id="m2"))
     outage.clear()
 
     await user.say("Red", id="m1")
     for _ in range(2):
-        assert text_in(await user.say("Large", id="m2", **AGAIN["regenerate"])) == "You said Large"
-    assert await words_of(user) == ["ask then ask", "Large"]
+        assert text_in(await user.say(words, id="m2", **AGAIN["regenerate"])) == f"You said {words}"
+    assert await words_of(user) == ["ask then ask", words]
+
+
+@pytest.mark.parametrize("task", ["ask then ask", "delegate then ask"])
+async def test_an_answer_that_was_taken_acts_once_and_cannot_be_edited(site, task):
+    user = site.user()
+    stream = await user.say(task)
+    for asked in of_type(stream, "tool-approval-request"):
+        reply = settling(stream[0]["messageId"], approving(asked["toolCallId"], asked["approvalId"]))
+        await user.request("POST", body=reply)
+    assert of_type(await user.say("To be rewritten", id="m2"), "tool-input-available")
+    await user.request("DELETE", "/c/stream")
+
+    await user.say("To be rewritten", id="m2")
+    assert (await user.request("POST", body=saying("Blue", id="m2", **AGAIN["edit"])))[0] == 409
+    assert await words_of(user) == [task]
+
+
+async def test_an_edited_message_acts_once_when_it_is_sent_again_after_later_ones(site):
+    user = site.user()
+    await user.say("One", id="m2")
+    await user.say("Two", id="m2", **AGAIN["edit"])
+    await user.say("Three")
+
+    assert text_in(await user.say("Two", id="m2")) == "You said Two"
+    assert await words_of(user) == ["Two", "Three"]
+
+
+async def test_blocked_edits_do_not_use_up_the_tries_of_a_message_that_stands(site):
+    user = site.user()
+    await user.say("One", id="m2")
+    for _ in range(20):
+        await user.say("rude", id="m2", **AGAIN["edit"])
+    assert text_in(await user.say("One", id="m2", **AGAIN["regenerate"])) == "You said One"
+
+
+@pytest.fixture
+def slow_guard(monkeypatch):
+    """`on_input` sets this event when it gets "rude", and blocks that a moment later."""
+
+    async def on_input(self, ctx, input):
+        if input == "rude":
+            reached.set()
+            await asyncio.sleep(0.5)
+        return await guard(self, ctx, input)
+
+    reached, guard = asyncio.Event(), app.Guard.on_input
+    monkeypatch.setattr(app.Guard, "on_input", on_input)
+    return reached
+
+
+@pytest.mark.parametrize("is_edit", [False, True])
+async def test_a_message_can_be_edited_while_middleware_is_about_to_block_it(slow_guard, site, is_edit):
+    user = site.user()
+    if is_edit:
+        await user.say("One", id="m2")
+    async with user.stream("POST", body=saying("rude", id="m2", **(AGAIN["edit"] if is_edit else {}))):
+        await slow_guard.wait()
+        assert text_in(await user.say("Polite", id="m2", **AGAIN["edit"])) == "You said Polite"
+    assert await words_of(user) == ["Polite"]
+
+
+async def test_ag_ui_is_told_that_middleware_failed_on_an_edit(site, outage):
+    user = site.user()
+    await user.say("One")
+    stored = (await user.get("/c"))["messages"][0]["id"]
+    outage.append(True)
+
+    _, stream = await user.request("POST", "/ag-ui", ag_ui({"id": stored, "role": "user", "content": "Two"}))
+
+    assert stream[-1]["type"] == "RUN_ERROR"
+    shown = [one["content"] for one in of_type(stream, "MESSAGES_SNAPSHOT")[-1]["messages"]]
+    assert shown == ["One", "You said One", stream[-1]["message"]]
 
 
 @pytest.mark.parametrize("how", [*AGAIN, "retry"])
@@ -101,10 +175,11 @@ async def test_a_deleted_chats_message_is_refused_but_the_chat_can_begin_again(s
 
 
 async def test_other_words_under_a_used_id_are_a_message_of_their_own(site):
-    user, said = site.user(), [f"Message {number}" for number in range(22)]
+    user, said = site.user(), [f"Message {number}" for number in range(55)]
     for words in (*said, said[3]):
         assert text_in(await user.say(words, id="m1")) == f"You said {words}"
-    assert await words_of(user) == said
+    thread = await site.client.get_thread("shop:ada/c")
+    assert [one.content for one in thread.messages if one.role == "user"] == said
 
 
 @pytest.mark.parametrize("field", ["context", "metadata"])

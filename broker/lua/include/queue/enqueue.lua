@@ -50,7 +50,7 @@ local function answer_instead(job, payload, active)
   if job.files then add_files(asker, job.files) end
   decide_request(asker, request, job.answer)
   index_thread(active, stamp())
-  call('HSET', KEY.run .. job.id, 'alias', active.id, 'digest', job.digest or '')
+  call('HSET', KEY.run .. job.id, 'alias', active.id, 'answered', request, 'digest', job.digest or '')
   if job.on_busy == 'steer' then keep_ticket(active, job.id) else call('PEXPIRE', KEY.run .. job.id, ALIAS_TTL) end
   if job.stock then
     call('ZADD', KEY.queue .. job.queue, NEVER, job.id)

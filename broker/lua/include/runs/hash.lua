@@ -23,7 +23,8 @@
 --   indexed           set if its thread joined the index as it was submitted. If not, that is made sure of as it ends
 --   stock             set if a stock arq client enqueued it, and so may ask arq for its result
 --   aliases           stock jobs that became answers to its questions, and so share its result
---   alias             on such a job's own hash, which has nothing else: the run that it answered
+--   alias             on such a job's own hash: the run that it answered
+--   answered          beside it: the id of the question
 --                     An archived run whose id can be sent again leaves such a hash too, naming itself
 --   steers steered    it is a steering message; one has waited behind it
 --   tickets           the steering messages that it has taken, whose hashes have become aliases too
