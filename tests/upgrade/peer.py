@@ -69,7 +69,8 @@ async def main(url):
             async with asyncio.timeout(30):
                 reply = {"value": await peer.call(**json.loads(line))}
         except Exception as error:
-            reply = {"error": f"{type(error).__name__}: {error}"}
+            kinds = ", ".join(kind.__name__ for kind in type(error).__mro__ if issubclass(kind, Exception))
+            reply = {"error": f"{kinds}: {error}"}
         print(to_json(reply, fallback=handle_as_json).decode(), file=replies, flush=True)
 
 

@@ -11,7 +11,7 @@ from tests.upgrade import release
 
 
 class RemoteError(Exception):
-    """What the other process raised, as "Type: message"."""
+    """What the other process raised, as "Type, its bases: message", since a program may catch any of them."""
 
 
 class Version:
