@@ -29,6 +29,7 @@ _LASTING_SQLITE = ("SQLITE_CANTOPEN", "SQLITE_NOTADB", "SQLITE_READONLY", "SQLIT
 # start other processes for it, takes longer than to run it.
 _SETTINGS = {"plan_cache_mode": "force_custom_plan", "jit": "off", "max_parallel_workers_per_gather": "0"}
 _PLANNING = select(*(func.set_config(name, value, True) for name, value in _SETTINGS.items()))
+_UNSORTED = select(func.set_config("enable_sort", "off", True))
 _MIGRATING = threading.Lock()
 """Alembic keeps its connection in module globals, so a process migrates one database at a time."""
 
@@ -71,6 +72,11 @@ class Database:
         """Have PostgreSQL plan this connection's next queries for the values that they are given."""
         if not self.is_sqlite:
             await connection.execute(_PLANNING)
+
+    async def forbid_sorting(self, connection: AsyncConnection) -> None:
+        """Have PostgreSQL take the order of this connection's next queries from an index, whatever it estimates."""
+        if not self.is_sqlite:
+            await connection.execute(_UNSORTED)
 
     def insert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An insert that has `on_conflict_do_nothing` and `on_conflict_do_update`."""

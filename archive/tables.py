@@ -127,6 +127,7 @@ threads = Table(
     Column("number", NUMBER, primary_key=True),
     Column("updated", BigInteger, nullable=False),  # when its last run ended, or it was last found to be in use
     Column("listed", BigInteger),  # when it was last sent a message; none if its tenant or name is unknown
+    Column("owner", BigInteger, nullable=False),  # a 64-bit hash of the namespace and the tenant
     Column("namespace", Text, nullable=False),
     Column("key", BYTEWISE, nullable=False),  # `thread_key` of the tenant and the name
     Column("tenant", Text),  # unknown if all its runs had gone before there was an archive
@@ -136,7 +137,8 @@ threads = Table(
     Index("runlane_threads_by_key", "namespace", "key", unique=True),
     Index("runlane_threads_by_name", "namespace", "tenant", "name", "listed", "key"),
     Index("runlane_threads_by_message", "namespace", "listed", "key"),
-    Index("runlane_threads_by_tenant", "namespace", "tenant", "listed", "key", "name"),
+    # A listing by a common prefix passes over the tenant's other threads in this index, without fetching their rows.
+    Index("runlane_threads_by_owner", "owner", "listed", "key", "name"),
     Index("runlane_threads_by_time", "namespace", "updated"),
 )
 

@@ -3,15 +3,14 @@
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import ColumnElement, delete, desc, select, tuple_
+from sqlalchemy import delete, desc, select, tuple_
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from runlane.archive.database import Database
 from runlane.archive.packing import pack, pack_each, storable, unpack
 from runlane.archive.recovery import in_step
-from runlane.archive.search import AnyRow
+from runlane.archive.search import AnyRow, AnySelect, label_hashes
 from runlane.archive.storing import Row, copy_files, microseconds
 from runlane.archive.tables import files, thread_labels, threads
 from runlane.broker.archiving.threads import IdleThread, file_ids, still_idle
@@ -37,7 +36,9 @@ async def store_threads(database: Database, broker: Broker, found: Sequence[Idle
     insert = database.insert(threads)
     upsert = insert.on_conflict_do_update(
         index_elements=["namespace", "key"],
-        set_={name: insert.excluded[name] for name in ("updated", "listed", "tenant", "name", "preview", "log")},
+        set_={
+            name: insert.excluded[name] for name in ("updated", "listed", "tenant", "owner", "name", "preview", "log")
+        },
     ).returning(threads.c.key, threads.c.number)
     async with in_step(database, broker) as connection:
         if not (idle := await still_idle(broker, found)):
@@ -55,28 +56,25 @@ async def store_threads(database: Database, broker: Broker, found: Sequence[Idle
 
 
 async def newest(database: Database, scope: Scope, before: Place, limit: int) -> list[Listed]:
-    """A rare prefix has few enough threads to sort them all. A common one soon fills a page from the newest.
+    """A rare prefix has few enough threads to sort them all. Any other listing reads an index by time.
 
-    Each query is worded to favour its index, since a planner's statistics cannot tell how old a prefix's threads are.
+    Each query is worded to suit one index, since a planner's statistics cannot tell how old a prefix's threads are.
     """
     column = threads.c
     whose = [] if scope.all_tenants else [column.tenant == scope.tenant]
     named = [column.name >= scope.prefix, column.name <= scope.prefix + _LAST_NAME] if scope.prefix else []
-    query = select(column.listed, column.key, column.name, column.tenant).where(
-        column.namespace == database.namespace, *named
-    )
-    order: list[ColumnElement[Any]] = [column.listed, column.key]
+    query = select(column.listed, column.key, column.name, column.tenant).where(*whose, *named)
+    in_namespace = query.where(column.namespace == database.namespace)
     async with database.reading() as connection:
-        if named and (await connection.execute(query.where(*whose).offset(_FEW_ENOUGH_TO_SORT).limit(1))).first():
-            # The tenant's index by time has the names too, so it passes over others without reading their rows.
-            order = [column.tenant, column.listed, column.key]
-            whose = [column.tenant.between(scope.tenant, scope.tenant)] if scope.tenant else whose
-            await database.plan_for_values(connection)
-        elif named:
+        if named and (floor := await _page_floor(connection, in_namespace, before, limit)) is not None:
+            query = in_namespace.where(column.listed >= floor)
             order = [column.listed + 0, column.key]  # which leaves the index by name
-        query = query.where(*whose, tuple_(*order[-2:]) < tuple(before))
-        rows = await connection.execute(query.order_by(*map(desc, order)).limit(limit))
-        return [Listed(Place(at, key), name, tenant) for at, key, name, tenant in rows]
+        else:
+            query = query.where(column.owner == _owner(database, scope.tenant)) if whose else in_namespace
+            order = [column.listed, column.key]
+            await database.forbid_sorting(connection)
+        page = query.where(tuple_(*order) < tuple(before)).order_by(*map(desc, order)).limit(limit)
+        return [Listed(Place(at, key), name, tenant) for at, key, name, tenant in await connection.execute(page)]
 
 
 async def summaries(database: Database, keys: Collection[str]) -> dict[str, Summary]:
@@ -85,6 +83,25 @@ async def summaries(database: Database, keys: Collection[str]) -> dict[str, Summ
     )
     async with database.reading() as connection:
         return {key: Summary(at or 0, preview) for key, at, preview in await connection.execute(query)}
+
+
+async def _page_floor(connection: AsyncConnection, named: AnySelect, before: Place, limit: int) -> int | None:
+    """A time that no thread of the page is older than, or None if there are too many threads to sort.
+
+    It goes by a sample, the keys that begin with 0, since to fetch a row costs ten times as much as to pass over it.
+    """
+    column, most = threads.c, _FEW_ENOUGH_TO_SORT // 16
+    sample = named.where(column.key < "1", column.listed.is_not(None)).order_by(column.tenant, column.name)
+    times = (await connection.scalars(sample.with_only_columns(column.listed).limit(most))).all()
+    if len(times) == most:
+        return None
+    older: list[int] = sorted((at for at in times if at < before.at), reverse=True)
+    return older[limit] if len(older) > limit else 0
+
+
+def _owner(database: Database, tenant: str | None) -> int:
+    [owner] = label_hashes(database.namespace, frozenset({("tenant", tenant or "")}))
+    return owner
 
 
 def _pack(database: Database, thread: IdleThread, earlier: AnyRow | None) -> _Packed:
@@ -99,6 +116,7 @@ def _pack(database: Database, thread: IdleThread, earlier: AnyRow | None) -> _Pa
         "namespace": database.namespace,
         "key": thread.key,
         "tenant": tenant,
+        "owner": _owner(database, tenant),
         "name": name,
         "updated": updated,
         "listed": listed if name and thread_key(tenant, name) == thread.key else None,

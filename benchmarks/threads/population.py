@@ -18,8 +18,8 @@ QUESTIONS = {
     "a prefix of 10,000": {"tenant": "large", "prefix": "user-3"},
     "the oldest 2,000": {"tenant": "large", "prefix": "gone/"},
     "the next 8,000": {"tenant": "large", "prefix": "left/"},
-    "those, with no slash": {"tenant": "large", "prefix": "left"},
-    "the next 36,000": {"tenant": "large", "prefix": "past"},
+    "the next 13,400": {"tenant": "large", "prefix": "left"},
+    "the next 30,600": {"tenant": "large", "prefix": "past"},
     "the newest 45,000": {"tenant": "large", "prefix": "user"},
     "no such prefix": {"tenant": "large", "prefix": "nobody/"},
 }
@@ -30,6 +30,8 @@ def whose(number):
         return "large", f"{'gone' if number < 2000 else 'left'}/{number}"
     if number % 10 == 0:
         return f"small-{number // 10 % 100}", f"user-{number % 7}/{number}"
+    if number < 16_000:
+        return "large", f"left-over/{number}"
     return "large", f"{'past' if number < 50_000 else 'user'}-{number * 7919 % 4507}/{number}"
 
 

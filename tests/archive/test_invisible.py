@@ -205,6 +205,7 @@ async def test_namespaces_share_nothing_in_one_archive(archiving, redis_server):
         for client, text in ((one, "a"), (two, "b")):
             await finished(client, text, thread="chat", idempotency_key="k")
         await gone(redis_server)
+        assert [thread.preview for thread in (await two.threads(prefix="")).threads] == ["b"]
         await one.get_run((await one.runs()).runs[0].id).delete()
         assert [run.preview for run in (await two.runs()).runs] == ["b"]
         assert (await (await finished(one, "c", thread="chat")).result()).output == "I heard a and c"

@@ -1,5 +1,7 @@
 """Threads are listed across both stores, and storing one never shortens it."""
 
+import random
+
 import pytest
 
 from runlane.archive import threads
@@ -50,6 +52,22 @@ async def test_a_listing_has_each_thread_once_as_they_move(archiving, archive_ur
     async with Client(redis_server.url, archive="") as bare:
         with pytest.raises(ArchiveError, match="has an archive"):
             await bare.threads()
+
+
+@pytest.mark.parametrize("tenant", ["acme", None])
+async def test_the_archive_pages_a_prefix_as_redis_did(archiving, archive_url, redis_server, monkeypatch, tenant):
+    rng, prefixes = random.Random(7), ("", "a", "a1", "b")
+    async with Client(redis_server.url, archive=archive_url) as client:
+        for number in range(200):
+            whose = rng.choice([tenant, tenant, tenant, "other"])
+            await client.put_thread(f"{rng.choice('aaab')}{number}", said("hi", rng.randint(1, 28)), tenant=whose)
+        expected = [await listed(client, tenant=tenant, prefix=prefix) for prefix in prefixes]
+        async with archiving():
+            await gone(redis_server)
+
+        for few in (0, 12_000):
+            monkeypatch.setattr(threads, "_FEW_ENOUGH_TO_SORT", few)
+            assert [await listed(client, 3, tenant=tenant, prefix=prefix) for prefix in prefixes] == expected
 
 
 @pytest.mark.parametrize("archive_url", ["sqlite"], indirect=True)

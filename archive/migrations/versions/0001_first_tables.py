@@ -41,6 +41,7 @@ def upgrade() -> None:
         Column("number", NUMBER, primary_key=True),
         Column("updated", BigInteger, nullable=False),
         Column("listed", BigInteger),
+        Column("owner", BigInteger, nullable=False),
         Column("namespace", Text, nullable=False),
         Column("key", BYTEWISE, nullable=False),
         Column("tenant", Text),
@@ -51,7 +52,7 @@ def upgrade() -> None:
     _index("threads", "key", "key", unique=True)
     _index("threads", "name", "tenant", "name", "listed", "key")
     _index("threads", "message", "listed", "key")
-    _index("threads", "tenant", "tenant", "listed", "key", "name")
+    op.create_index("runlane_threads_by_owner", "runlane_threads", ["owner", "listed", "key", "name"])
     _index("threads", "time", "updated")
     op.create_table(
         "runlane_files",
