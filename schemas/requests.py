@@ -101,6 +101,8 @@ class Decision(LenientModel):
     """Sent along with an answer."""
     files: list[File] | None = None
     """The same."""
+    metadata: JsonObject | None = None
+    """If a chat page sent the answer as a message: the entry that names that message."""
 
     @property
     def content(self) -> Content:

@@ -45,7 +45,7 @@ class Mark:
     end: int = 0
     """An answer or an output is `content[start:end]`."""
     page_id: str | None = None
-    """What a chat page called a message that it sent."""
+    """What a chat page called a message that it sent, which may have become an answer."""
     page_digest: str | None = None
     """Tells that message when it is sent again, whatever middleware has made of its words."""
 

@@ -26,7 +26,7 @@ from runlane.schemas.errors import (
     OverloadedError,
     RunlaneError,
 )
-from runlane.schemas.job import Job, StoredJob, Submission
+from runlane.schemas.job import CHAT_MESSAGE, Job, StoredJob, Submission
 from runlane.schemas.messages import Image, files_in, text_of
 from runlane.schemas.requests import Decision, RequestKind
 from runlane.schemas.result import Action, FinalStatus, Reason
@@ -153,6 +153,8 @@ class Admission:
             if may_answer:
                 images = [part for part in job.input if isinstance(part, Image)] if text is not job.input else []
                 answer = Decision(verdict="answered", text=text, images=images or None, files=files or None)
+                if job.metadata and CHAT_MESSAGE in job.metadata:
+                    answer.metadata = {CHAT_MESSAGE: job.metadata[CHAT_MESSAGE]}
                 header |= {"answer": answer.model_dump_json(exclude_none=True), "has_context": job.context is not None}
         return cls(header, payload)
 

@@ -76,8 +76,9 @@ class History:
         """Return how the run stands, and how many open requests it and its sub-agents have."""
         with suppress(NotFoundError):
             return await queries.describe(self.broker, run_id, tenant, any_tenant)
-        run_id = await queries.resolve_alias(self.broker, run_id)
-        return (await self.archived_run(run_id, tenant, any_tenant)).info, 0
+        run_id, answered = await queries.resolve_alias(self.broker, run_id)
+        info = (await self.archived_run(run_id, tenant, any_tenant)).info
+        return info.model_copy(update={"answered": answered}), 0
 
     async def result(self, run_id: str, tenant: str | None) -> Result | None:
         with suppress(NotFoundError):

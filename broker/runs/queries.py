@@ -70,10 +70,11 @@ async def describe(broker: Broker, run_id: str, tenant: str | None, any_tenant: 
     return described.run, described.open_requests
 
 
-async def resolve_alias(broker: Broker, run_id: str) -> str:
-    """A job that became the answer to a question stands for the run that asked."""
+async def resolve_alias(broker: Broker, run_id: str) -> tuple[str, str | None]:
+    """A job that became the answer to a question stands for the run that asked. Return that run, and the question."""
     keys = await broker.keyspace()
-    return text(await broker.call("HGET", keys.RUN + run_id, "alias")) or run_id
+    alias, answered = await broker.call("HMGET", keys.RUN + run_id, "alias", "answered")
+    return text(alias) or run_id, text(answered)
 
 
 async def read_archive_id(broker: Broker) -> str | None:

@@ -142,7 +142,9 @@ def mark_of(call: Call, start: int, length: int) -> Mark | None:
     """
     result, verdict = call.finished, call.decision and call.decision.verdict
     if result and (result.outcome == "ok" or (result.repeat_of and not result.cut)):
-        return Mark("answer" if verdict == "answered" else "output", start, start + length)
+        if call.decision and verdict == "answered":
+            return replace(said_mark(call.decision.metadata), kind="answer", start=start, end=start + length)
+        return Mark("output", start, start + length)
     return Mark("declined") if verdict == "rejected" else None
 
 

@@ -13,6 +13,8 @@ from runlane.cli.main import app as command_line
 from runlane.producers import Client, SyncClient
 from runlane.schemas import ArchiveError, ConflictError, NotFoundError
 from runlane.web import GatewaySettings, serving
+from runlane.worker.testing import embedded
+from tests.archive import shop
 from tests.archive.support import finished, gone, stored
 from tests.support.runs import eventually, until_event
 
@@ -198,6 +200,15 @@ async def test_a_result_stays_until_every_group_has_acknowledged_it(archiving, r
             assert delivered.result.run_id == run.id
             await delivered.ack()
         await eventually(lambda: redis_server.redis.xlen("runlane:results") == 0)
+
+
+async def test_a_ticket_still_names_the_question_that_it_answered(archive_url, redis_server):
+    async with embedded(shop.app, redis=redis_server.url, archive=archive_url, keep_hot=0) as client:
+        asking = await client.submit("agent", "ask_user Which?", thread="chat")
+        [question] = await eventually(asking.pending)
+        answer = await finished(client, "That one.", thread="chat", on_busy="steer")
+        await gone(redis_server)
+        assert (await client.get_run(answer.ticket).info()).answered == question.id
 
 
 async def test_namespaces_share_nothing_in_one_archive(archiving, redis_server):

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pydantic_core import to_json
 
@@ -17,7 +17,8 @@ from runlane.schemas.base import digest
 from runlane.schemas.errors import ConflictError, InvalidJobError, KeyReusedError, NotFoundError
 from runlane.schemas.job import CHAT_MESSAGE, SubmitOptions
 from runlane.schemas.messages import Content, File, Part, Text, check_amount, files_in, text_of
-from runlane.schemas.thread import Thread, ThreadUserMessage, place_of
+from runlane.schemas.requests import run_of_request
+from runlane.schemas.thread import Thread, ThreadToolMessage, ThreadUserMessage, place_of
 from runlane.web.chat.caller import ChatCaller
 from runlane.web.chat.protocol import Decision, Message, Output, Posted
 from runlane.web.chat.transcript import View, files_of, is_users
@@ -25,6 +26,8 @@ from runlane.web.chat.translator import Ask, Translator
 
 _STORED_ID = re.compile(r"(?:[0-9a-f]{32}|import-[0-9a-f]{20}-[0-9]+):[0-9]+")
 _MOVED_ON = "They sent another message instead."
+_IS_ANSWER = "The message became an answer, which cannot be edited."
+_IS_BEHIND = "The chat has later messages, which the page has not seen."
 _STOP_SECONDS = 30
 _MOST_TRIES = 20
 """How often one message is given to middleware that blocks it or fails on it."""
@@ -41,13 +44,13 @@ class Cue:
     translator: Translator
     ticket: str | None = None
     """Of the page's message, if that waits for the run to take it in."""
-    answers: int | None = None
-    """How many items the run had before the page's message answered its question."""
+    question: str | None = None
+    """The one to which the page's message became the answer."""
 
     @property
     def is_reached(self) -> bool:
-        if self.answers is not None:
-            return any(map(is_users, self.translator.items[self.answers :]))
+        if self.question:
+            return not self.translator.is_asking(self.question)
         return self.translator.has_taken(self.ticket) if self.ticket else bool(self.translator.seq)
 
 
@@ -93,7 +96,7 @@ class Chat:
         if active and (posted.decisions or posted.outputs):
             await self._settle_all(active, posted)
         if posted.message:
-            return await self._send(posted.message, thread, active)
+            return await self._send(posted.message, thread)
         if posted.run_id is None or (active and posted.run_id == active.run_id):
             return Cue(active) if active else None
         if posted.run_id not in (*thread.runs, *thread.active):
@@ -117,7 +120,7 @@ class Chat:
         message = await self.run(ticket).info()
         if message.steers and active and active[0] != ticket:
             return Cue(await self.translate(active[0]), ticket)
-        return Cue(await self.translate(message.id))
+        return Cue(await self.translate(message.id), question=message.answered)
 
     async def decline(self, asks: list[Ask]) -> None:
         """Free a run to read a new message, which stands for the reply to whatever it was asking."""
@@ -178,7 +181,7 @@ class Chat:
                     raise InvalidJobError(f"That reply does not fit a {ask.kind}.")
         self._settled.add(ask.id)
 
-    async def _send(self, message: Message, recent: Thread, active: Translator | None) -> Cue | None:
+    async def _send(self, message: Message, recent: Thread) -> Cue | None:
         content = await self._content(message)
         sent = {"id": message.id, "digest": _digest(message, content)}
         options = SubmitOptions(
@@ -196,6 +199,8 @@ class Chat:
                 return await self._rejoin(old, thread)
             await self._cancel_and_wait(thread)  # as it was then, so that a second click spares the first one's run
             options["replace"] = old.id
+        elif answer := _find_answer(message, content, thread):
+            return await self._rejoin(answer, thread)
         else:
             options["on_busy"] = "steer"
         try:
@@ -203,13 +208,14 @@ class Chat:
         except NotFoundError:
             if not (old and old.run_id in thread.active):
                 raise
-            return await self._send(message, await self.thread(), None)  # middleware has since kept the old one out
+            # Middleware has since kept the old one out, so the chat has no id for it but the page's.
+            return await self._send(replace(message, id=_page_id(old) or old.id), await self.thread())
         if not run.ticket:
             return Cue(await self.translate(run.id))
         cue = await self.locate(run.ticket)
-        if active and active.is_asking and active.run_id == run.id and not cue.ticket:
-            cue.answers = len(active.items)
-        elif cue.translator.is_waiting and not cue.is_reached:  # now, since the page may not stay for the response
+        if (
+            cue.ticket and cue.translator.is_waiting and not cue.is_reached
+        ):  # now, since the page may not stay for the response
             await self.decline((await self.asks(cue.translator))[0])
         return cue
 
@@ -226,29 +232,40 @@ class Chat:
             try:
                 run = await self._client.submit(self._agent, content, **options)
             except KeyReusedError as error:
-                if await self._may_try_afresh(error.run_id):
+                if await self._may_try_afresh(message, error.run_id, replaced):
                     continue
                 if message.again:
-                    raise ConflictError("The message became an answer, which cannot be edited.") from None
+                    raise ConflictError(_IS_ANSWER) from None
                 key = digest(key, words)  # the page has used the id twice, so these words get a chain of their own
             else:
-                if not (run.is_repeat and await self._may_try_afresh(run.ticket or run.id)):
+                if not (run.is_repeat and await self._may_try_afresh(message, run.ticket or run.id, replaced)):
                     return run
         raise ConflictError(f"The message has been kept out of the chat {_MOST_TRIES} times.")
 
-    async def _may_try_afresh(self, earlier_id: str) -> bool:
-        """Whether middleware kept an earlier try out. Raise if it got in and is gone, since it may have had effects."""
+    async def _may_try_afresh(self, message: Message, earlier_id: str, replaced: str | None) -> bool:
+        """Whether an earlier try was kept out. Raise if it got in and is gone, since it may have had effects."""
         info = await self.run(earlier_id).info()
         earlier = await self.translate(info.id)
         if not earlier.has_ended:
             return False
-        if not any(map(is_users, earlier.items)):
-            return True
-        if earlier.run_id not in (await self.thread()).runs:
-            raise ConflictError("The message was withdrawn, or its chat has been deleted.")
-        return info.answered in earlier.unanswered
+        thread = await self.thread()
+        if any(map(is_users, earlier.items)):
+            if earlier.run_id not in thread.runs:
+                raise ConflictError("The message was withdrawn, or its chat has been deleted.")
+            if not info.answered or await self._was_heard(info.answered):
+                return False
+        later = (one for one in _newest_first(thread) if one.at > (info.finished_at or 0))
+        if message.again and not replaced and any(_page_id(one) != message.id for one in later):
+            raise ConflictError(_IS_BEHIND)  # the page has dropped them, and the chat has no place to go back to
+        return True
 
-    async def _rejoin(self, message: ThreadUserMessage, thread: Thread) -> Cue | None:
+    async def _was_heard(self, question: str) -> bool:
+        """Whether the run that asked, which may be a sub-agent's, got the answer. One that has expired may have."""
+        with suppress(NotFoundError):
+            return question in (await self.translate(run_of_request(question))).heard
+        return True
+
+    async def _rejoin(self, message: ThreadUserMessage | ThreadToolMessage, thread: Thread) -> Cue | None:
         """Follow the run of a message that the page has sent again, having missed what came of it."""
         if message.run_id:
             with suppress(NotFoundError):  # its journal has expired
@@ -300,11 +317,20 @@ def _find(message: Message, content: Content, thread: Thread) -> ThreadUserMessa
     for one in _newest_first(thread):
         if one.id == message.id or (_page_id(one) == message.id and (may_edit or _repeats(message, content, one))):
             if message.again and not _is_current(message, thread):
-                raise ConflictError("The chat has later messages, which the page has not seen.")
+                raise ConflictError(_IS_BEHIND)
             return one
     if _STORED_ID.fullmatch(message.id) or (message.again and message.id in thread.replaced_page_ids):
         raise ConflictError("The message has been replaced, or was never in this chat.")
     return None
+
+
+def _find_answer(message: Message, content: Content, thread: Thread) -> ThreadToolMessage | None:
+    """Find the answer that this message became when it was sent before."""
+    answers = [one for one in thread.messages if one.role == "tool" and _page_id(one) == message.id]
+    same = next((one for one in answers if one.mark and one.mark.page_digest == _digest(message, content)), None)
+    if answers and message.again and not same:
+        raise ConflictError(_IS_ANSWER)
+    return same
 
 
 def _is_current(message: Message, thread: Thread) -> bool:
@@ -317,7 +343,7 @@ def _newest_first(thread: Thread) -> Iterator[ThreadUserMessage]:
     return (one for one in reversed(thread.messages) if one.role == "user" and one.mark)
 
 
-def _page_id(stored: ThreadUserMessage) -> str | None:
+def _page_id(stored: ThreadUserMessage | ThreadToolMessage) -> str | None:
     """A page may know a message by the id that it sent it with, until it reloads."""
     return stored.mark.page_id if stored.mark else None
 

@@ -41,7 +41,7 @@ async def _reach(chat: Chat, cue: Cue) -> Translator:
     translator = cue.translator
     async with aclosing(_updates(chat, translator)) as updates:
         while not cue.is_reached and (update := await anext(updates, None)):
-            if isinstance(update, Pause):
+            if cue.ticket and isinstance(update, Pause):
                 await chat.decline(update.asks)
     if cue.ticket and not cue.is_reached:  # the run ended without it, so it starts the next
         return await _reach(chat, await chat.locate(cue.ticket))

@@ -81,8 +81,8 @@ class Translator:
         self.run_id = run_id
         self.items: list[Item] = []
         self.seq = 0
-        self.unanswered: set[str] = set()
-        """The questions to which the journal has no reply. Unlike `is_asking`, this outlasts the run's end."""
+        self.heard: set[str] = set()
+        """The requests whose calls gave a result, as a question's does once the run has its answer."""
         self._view = view
         self._state = RunState(Memory())
         self._messages = self._state.conversation.added
@@ -108,9 +108,8 @@ class Translator:
     def has_children(self) -> bool:
         return any(call.child for call in self._state.open_calls())
 
-    @property
-    def is_asking(self) -> bool:
-        return any(call.request and call.request.kind == "question" for call in self._state.open_calls())
+    def is_asking(self, question: str) -> bool:
+        return any(call.request and call.request.id == question for call in self._state.open_calls())
 
     def has_taken(self, ticket: str) -> bool:
         return any(message.ticket == ticket for message in self._state.steering)
@@ -150,14 +149,12 @@ class Translator:
         if isinstance(event, events.ToolProgress):
             return self._progress(event)
 
-        if isinstance(event, events.InputRequested) and event.kind == "question":
-            self.unanswered.add(event.id)
-        elif isinstance(event, events.InputReceived):
-            self.unanswered.discard(event.id)
-
         before, items = len(self._messages), list[Item]()
-        if isinstance(event, events.ToolFinished) and event.call in self._calls:
-            items.append(self._result(event))
+        if isinstance(event, events.ToolFinished):
+            if event.outcome == "ok" and (request := self._state.calls[event.call].request):
+                self.heard.add(request.id)
+            if event.call in self._calls:
+                items.append(self._result(event))
         self._state.apply(event)
         for place in range(before, len(self._messages)):
             items += self._message(place, event)

@@ -90,6 +90,7 @@ CALLS = {
     "ship": call(ship),
     "escalate": call(escalate, reason="hidden-handover"),
     "delegate": call("clerk", input="refund then ask"),
+    "delegate-ask": call("clerk", input="ask"),
     "delegate-locate": call("clerk", input="locate"),
 }
 

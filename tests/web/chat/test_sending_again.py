@@ -9,6 +9,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from runlane.web import chat_router
+from runlane.worker.testing import embedded
 from tests.support.runs import until_event
 from tests.web.chat import app
 from tests.web.chat.support import ag_ui, approving, chunks, first, of_type, saying, settling, text_in
@@ -103,6 +104,65 @@ async def test_an_answer_that_was_taken_acts_once_and_cannot_be_edited(site, tas
     assert await words_of(user) == [task]
 
 
+@pytest.mark.parametrize("task", ["ask then ask", "ask+ask", "delegate-ask then ask"])
+async def test_an_answer_that_is_sent_again_leaves_the_next_question_open(site, task):
+    user = site.user()
+    await user.say(task)
+    await user.say("Blue", id="m2")
+    run = site.client.get_run((await site.client.get_thread("shop:ada/c")).active[0])
+    [question] = await run.pending()
+
+    await user.say("Blue", id="m2")
+
+    assert await run.pending() == [question]
+
+
+@pytest.mark.parametrize("task", ["ask", "delegate-ask"])
+async def test_an_answer_that_was_stopped_unread_is_tried_afresh(bare_site, redis_server, task):
+    user = bare_site.user()
+    async with embedded(app.app, redis=redis_server.url):
+        await user.say(task)
+    async with user.stream("POST", body=saying("Blue", id="m2")):
+        await user.request("DELETE", "/c/stream")
+
+    async with embedded(app.app, redis=redis_server.url):
+        await bare_site.client.get_run((await bare_site.client.runs(agent="shop")).runs[0].id).result(30)
+        for _ in range(2):
+            assert text_in(await user.say("Blue", id="m2")) == "You said Blue"
+    assert await words_of(user) == [task, "Blue"]
+
+
+async def test_an_answer_acts_once_when_its_run_has_gone(site):
+    user = site.user()
+    await user.say("ask")
+    await user.say("To be rewritten", id="m2")
+    await site.client.get_run((await site.client.get_thread("shop:ada/c")).runs[0]).delete()
+
+    for how in ({}, AGAIN["regenerate"]):
+        await user.say("To be rewritten", id="m2", **how)
+    assert (await user.request("POST", body=saying("Red", id="m2", **AGAIN["edit"])))[0] == 409
+    assert await words_of(user) == ["ask"]
+
+
+async def test_a_tab_cannot_regenerate_an_answer_that_another_has_dropped(site):
+    user = site.user()
+    await user.say("ask", id="m1")
+    await user.say("Blue", id="m2")
+    await user.say("Hello", id="m1", messageId="m1")
+    assert (await user.request("POST", body=saying("Blue", id="m2", **AGAIN["regenerate"])))[0] == 409
+
+
+async def test_the_edit_of_a_blocked_message_does_not_answer_a_later_question(site):
+    user = site.user()
+    await user.say("rude", id="m2")
+    await user.say("ask")
+    before = await user.get("/c")
+
+    status, _ = await user.request("POST", body=saying("Polite", id="m2", **AGAIN["edit"]))
+
+    assert (status, await user.get("/c")) == (409, before)
+
+
 async def test_an_edited_message_acts_once_when_it_is_sent_again_after_later_ones(site):
     user = site.user()
     await user.say("One", id="m2")
@@ -145,6 +205,16 @@ async def test_a_message_can_be_edited_while_middleware_is_about_to_block_it(slo
         await slow_guard.wait()
         assert text_in(await user.say("Polite", id="m2", **AGAIN["edit"])) == "You said Polite"
     assert await words_of(user) == ["Polite"]
+
+
+async def test_a_reloaded_page_can_edit_a_waiting_message_that_middleware_will_block(site):
+    user = site.user()
+    async with user.stream("POST", body=saying("slow gate")) as active:
+        await first(active, "text-delta")
+        async with user.stream("POST", body=saying("rude")):
+            stored = (await user.get("/c"))["messages"][-1]["id"]
+            assert text_in(await user.say("Polite", id=stored, messageId=stored)) == "You said Polite"
+    assert await words_of(user) == ["slow gate", "Polite"]
 
 
 async def test_ag_ui_is_told_that_middleware_failed_on_an_edit(site, outage):
