@@ -105,6 +105,13 @@ class Decision(LenientModel):
     """If a chat page sent the answer as a message: the entry that names that message."""
 
     @property
+    def substance(self) -> dict[str, Any]:
+        """What was decided, whoever sent it and however. It tells a repeat from another decision."""
+        return self.model_dump(
+            mode="json", include=Decision.model_fields.keys() - {"by", "metadata"}, exclude_none=True
+        )
+
+    @property
     def content(self) -> Content:
         """What the person wrote, as a message."""
         if not (self.images or self.files):

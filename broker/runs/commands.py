@@ -96,8 +96,7 @@ async def decide(
     standing = Decision.model_validate_json(reply.decision)
     if standing.verdict == "expired":
         raise ConflictError("This request has expired.")
-    is_same = standing.model_dump(mode="json", exclude={"by"}) == decision.model_dump(mode="json", exclude={"by"})
-    if not (is_same or was_rewritten_from(reply.decision, decision)):
+    if not (standing.substance == decision.substance or was_rewritten_from(reply.decision, decision)):
         raise ConflictError(
             f"This request was already {standing.verdict}{f' by {standing.by}' if standing.by else ''}."
         )

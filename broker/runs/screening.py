@@ -5,7 +5,6 @@ run, also knows what it may not record.
 """
 
 from collections.abc import Container, Sequence
-from typing import Any
 
 import orjson
 
@@ -105,16 +104,12 @@ def was_rewritten_from(stored: str, decision: Decision) -> bool:
 
 
 def _rewriting(journal: Journal, original: InputReceived, decision: Decision) -> ops.ReplaceInInbox:
-    stored = _fields_of(decision) | {"by": decision.by, "original": _digest_of(original)}
+    stored = decision.substance | {"by": decision.by, "metadata": decision.metadata, "original": _digest_of(original)}
     return ops.ReplaceInInbox(journal.claim.id, f"got:{original.id}", orjson.dumps(stored).decode())
 
 
-def _fields_of(decision: Decision) -> dict[str, Any]:
-    return decision.model_dump(mode="json", include=Decision.model_fields.keys() - {"by"}, exclude_none=True)
-
-
 def _digest_of(decision: Decision) -> str:
-    return digest(orjson.dumps(_fields_of(decision), option=orjson.OPT_SORT_KEYS))
+    return digest(orjson.dumps(decision.substance, option=orjson.OPT_SORT_KEYS))
 
 
 async def _blank_answering_job(journal: Journal) -> None:

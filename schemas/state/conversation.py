@@ -109,8 +109,8 @@ class Conversation:
                 content += note
             is_error = result.outcome not in ("ok", "duplicate")
             self.add(ToolMessage(call.provider_id, call.tool, content, is_error, files=result.files), mark)
-        for call in calls:
-            if (decision := call.decision) and (decision.images or decision.files):
+        for call, result in zip(calls, results, strict=True):
+            if (decision := call.decision) and (decision.images or decision.files) and result.outcome != "skipped":
                 self.add(UserMessage([*(decision.images or ()), *(decision.files or ())]), Mark("said"))
 
     def compact(self, event: ContextCompacted, store: dict[str, Any]) -> None:

@@ -254,9 +254,9 @@ class Chat:
                 raise ConflictError("The message was withdrawn, or its chat has been deleted.")
             if not info.answered or await self._was_heard(info.answered):
                 return False
-        later = (one for one in _newest_first(thread) if one.at > (info.finished_at or 0))
-        if message.again and not replaced and any(_page_id(one) != message.id for one in later):
-            raise ConflictError(_IS_BEHIND)  # the page has dropped them, and the chat has no place to go back to
+        under_way = (one for one in _newest_first(thread) if one.run_id in thread.active)
+        if message.again and not replaced and any(_page_id(one) != message.id for one in under_way):
+            raise ConflictError(_IS_BEHIND)  # it would steer or answer a run that the page has dropped
         return True
 
     async def _was_heard(self, question: str) -> bool:

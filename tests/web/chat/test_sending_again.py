@@ -8,7 +8,9 @@ import pytest
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
+from runlane.schemas import ConflictError
 from runlane.web import chat_router
+from runlane.worker import Agent, App
 from runlane.worker.testing import embedded
 from tests.support.runs import until_event
 from tests.web.chat import app
@@ -119,16 +121,17 @@ async def test_an_answer_that_is_sent_again_leaves_the_next_question_open(site, 
 
 @pytest.mark.parametrize("task", ["ask", "delegate-ask"])
 async def test_an_answer_that_was_stopped_unread_is_tried_afresh(bare_site, redis_server, task):
-    user = bare_site.user()
-    async with embedded(app.app, redis=redis_server.url):
+    user, unguarded = bare_site.user(), App([Agent("shop", model=app.Obedient(), tools=app.tools)])
+    async with embedded(unguarded, redis=redis_server.url):
         await user.say(task)
-    async with user.stream("POST", body=saying("Blue", id="m2")):
+    answer = {"id": "m2", "parts": [{"type": "file", "filename": "a.txt", "url": "data:text/plain;base64,aGk="}]}
+    async with user.stream("POST", body=saying("Blue", **answer)):
         await user.request("DELETE", "/c/stream")
 
-    async with embedded(app.app, redis=redis_server.url):
+    async with embedded(unguarded, redis=redis_server.url):
         await bare_site.client.get_run((await bare_site.client.runs(agent="shop")).runs[0].id).result(30)
         for _ in range(2):
-            assert text_in(await user.say("Blue", id="m2")) == "You said Blue"
+            assert text_in(await user.say("Blue", **answer)) == "You said Blue"
     assert await words_of(user) == [task, "Blue"]
 
 
@@ -161,6 +164,21 @@ async def test_the_edit_of_a_blocked_message_does_not_answer_a_later_question(si
     status, _ = await user.request("POST", body=saying("Polite", id="m2", **AGAIN["edit"]))
 
     assert (status, await user.get("/c")) == (409, before)
+    await user.say("Blue")
+    assert text_in(await user.say("Polite", id="m2", **AGAIN["edit"])) == "You said Polite"
+
+
+@pytest.mark.parametrize("words", ["Blue", "To be rewritten"])
+async def test_the_apps_code_may_repeat_an_answer_that_a_page_gave(site, words):
+    user = site.user()
+    await user.say("ask then ask")
+    run = site.client.get_run((await site.client.get_thread("shop:ada/c")).active[0])
+    [question] = await run.pending()
+    await user.say(words)
+
+    await run.answer(question.id, words)
+    with pytest.raises(ConflictError, match="already answered"):
+        await run.answer(question.id, "Red")
 
 
 async def test_an_edited_message_acts_once_when_it_is_sent_again_after_later_ones(site):
