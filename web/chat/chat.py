@@ -4,9 +4,7 @@ No id from the page is given to Redis as it came. Each is looked for among what 
 found there is used.
 """
 
-import re
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -16,18 +14,26 @@ from runlane.producers import Client, Run
 from runlane.schemas.base import digest
 from runlane.schemas.errors import ConflictError, InvalidJobError, KeyReusedError, NotFoundError
 from runlane.schemas.job import CHAT_MESSAGE, SubmitOptions
-from runlane.schemas.messages import Content, File, Part, Text, check_amount, files_in, text_of
+from runlane.schemas.messages import Content, File, Part, Text, check_amount
 from runlane.schemas.requests import run_of_request
 from runlane.schemas.thread import Thread, ThreadToolMessage, ThreadUserMessage, place_of
 from runlane.web.chat.caller import ChatCaller
+from runlane.web.chat.matching import (
+    IS_ANSWER,
+    IS_BEHIND,
+    digest_of,
+    find_answer,
+    find_original,
+    has_other_under_way,
+    is_current,
+    page_id_of,
+    repeats,
+)
 from runlane.web.chat.protocol import Decision, Message, Output, Posted
 from runlane.web.chat.transcript import View, files_of, is_users
 from runlane.web.chat.translator import Ask, Translator
 
-_STORED_ID = re.compile(r"(?:[0-9a-f]{32}|import-[0-9a-f]{20}-[0-9]+):[0-9]+")
 _MOVED_ON = "They sent another message instead."
-_IS_ANSWER = "The message became an answer, which cannot be edited."
-_IS_BEHIND = "The chat has later messages, which the page has not seen."
 _STOP_SECONDS = 30
 _MOST_TRIES = 20
 """How often one message is given to middleware that blocks it or fails on it."""
@@ -92,8 +98,10 @@ class Chat:
     async def act(self, posted: Posted) -> Cue | None:
         """Carry out a request, and say which run to follow, if any."""
         thread = await self.thread(turns=_RECENT_TURNS if posted.message else 1)
-        active = await self.translate(thread.active[0]) if thread.active else None
-        if active and (posted.decisions or posted.outputs):
+        has_replies = posted.decisions or posted.outputs
+        needs_run = thread.active and (has_replies or not posted.message)
+        active = await self.translate(thread.active[0]) if needs_run else None
+        if active and has_replies:
             await self._settle_all(active, posted)
         if posted.message:
             return await self._send(posted.message, thread)
@@ -183,7 +191,7 @@ class Chat:
 
     async def _send(self, message: Message, recent: Thread) -> Cue | None:
         content = await self._content(message)
-        sent = {"id": message.id, "digest": _digest(message, content)}
+        sent = {"id": message.id, "digest": digest_of(message, content)}
         options = SubmitOptions(
             thread=self._name,
             tenant=self._tenant,
@@ -194,12 +202,12 @@ class Chat:
             stream=True,
         )
         thread = await self.thread() if message.again or place_of(message.id) else recent
-        if old := _find(message, content, thread):
-            if _repeats(message, content, old) and not (message.regenerates and _is_current(message, thread)):
+        if old := find_original(message, content, thread):
+            if repeats(message, content, old) and not (message.regenerates and is_current(message, thread)):
                 return await self._rejoin(old, thread)
             await self._cancel_and_wait(thread)  # as it was then, so that a second click spares the first one's run
             options["replace"] = old.id
-        elif answer := _find_answer(message, content, thread):
+        elif answer := find_answer(message, content, thread):
             return await self._rejoin(answer, thread)
         else:
             options["on_busy"] = "steer"
@@ -209,13 +217,12 @@ class Chat:
             if not (old and old.run_id in thread.active):
                 raise
             # Middleware has since kept the old one out, so the chat has no id for it but the page's.
-            return await self._send(replace(message, id=_page_id(old) or old.id), await self.thread())
+            return await self._send(replace(message, id=page_id_of(old) or old.id), await self.thread())
         if not run.ticket:
             return Cue(await self.translate(run.id))
         cue = await self.locate(run.ticket)
-        if (
-            cue.ticket and cue.translator.is_waiting and not cue.is_reached
-        ):  # now, since the page may not stay for the response
+        if cue.ticket and cue.translator.is_waiting and not cue.is_reached:
+            # Now, since the page may not stay for the response.
             await self.decline((await self.asks(cue.translator))[0])
         return cue
 
@@ -224,7 +231,7 @@ class Chat:
 
         A new message's chain begins with its id alone, so that it finds what became of that id in any wording.
         """
-        words, replaced = _digest(message, content), options.get("replace")
+        words, replaced = digest_of(message, content), options.get("replace")
         key = digest("chat", self._name, message.id, replaced, replaced and words)
         for _ in range(_MOST_TRIES):
             options["idempotency_key"] = key
@@ -235,7 +242,7 @@ class Chat:
                 if await self._may_try_afresh(message, error.run_id, replaced):
                     continue
                 if message.again:
-                    raise ConflictError(_IS_ANSWER) from None
+                    raise ConflictError(IS_ANSWER) from None
                 key = digest(key, words)  # the page has used the id twice, so these words get a chain of their own
             else:
                 if not (run.is_repeat and await self._may_try_afresh(message, run.ticket or run.id, replaced)):
@@ -248,15 +255,13 @@ class Chat:
         earlier = await self.translate(info.id)
         if not earlier.has_ended:
             return False
-        thread = await self.thread()
         if any(map(is_users, earlier.items)):
-            if earlier.run_id not in thread.runs:
+            if earlier.run_id not in (await self.thread()).runs:
                 raise ConflictError("The message was withdrawn, or its chat has been deleted.")
             if not info.answered or await self._was_heard(info.answered):
                 return False
-        under_way = (one for one in _newest_first(thread) if one.run_id in thread.active)
-        if message.again and not replaced and any(_page_id(one) != message.id for one in under_way):
-            raise ConflictError(_IS_BEHIND)  # it would steer or answer a run that the page has dropped
+        if message.again and not replaced and has_other_under_way(message, await self.thread(turns=1)):
+            raise ConflictError(IS_BEHIND)  # it would steer or answer a run that the page has dropped
         return True
 
     async def _was_heard(self, question: str) -> bool:
@@ -306,52 +311,3 @@ class Chat:
                     await self.run(run_id).result(timeout=_STOP_SECONDS)
         except TimeoutError:
             raise ConflictError("The chat's run has not stopped yet.") from None
-
-
-def _find(message: Message, content: Content, thread: Thread) -> ThreadUserMessage | None:
-    """Find the stored message that this one repeats or is to replace.
-
-    A replaced one leads to its replacement only if that has the same words, or if the page may be editing it again.
-    """
-    may_edit = message.again and not (message.regenerates and _STORED_ID.fullmatch(message.id))
-    for one in _newest_first(thread):
-        if one.id == message.id or (_page_id(one) == message.id and (may_edit or _repeats(message, content, one))):
-            if message.again and not _is_current(message, thread):
-                raise ConflictError(_IS_BEHIND)
-            return one
-    if _STORED_ID.fullmatch(message.id) or (message.again and message.id in thread.replaced_page_ids):
-        raise ConflictError("The message has been replaced, or was never in this chat.")
-    return None
-
-
-def _find_answer(message: Message, content: Content, thread: Thread) -> ThreadToolMessage | None:
-    """Find the answer that this message became when it was sent before."""
-    answers = [one for one in thread.messages if one.role == "tool" and _page_id(one) == message.id]
-    same = next((one for one in answers if one.mark and one.mark.page_digest == _digest(message, content)), None)
-    if answers and message.again and not same:
-        raise ConflictError(_IS_ANSWER)
-    return same
-
-
-def _is_current(message: Message, thread: Thread) -> bool:
-    """Whether the page knows of the user's latest message, as far as can be told."""
-    latest = next(_newest_first(thread))
-    return message.latest in (None, latest.id) or (message.again and message.latest == _page_id(latest))
-
-
-def _newest_first(thread: Thread) -> Iterator[ThreadUserMessage]:
-    return (one for one in reversed(thread.messages) if one.role == "user" and one.mark)
-
-
-def _page_id(stored: ThreadUserMessage | ThreadToolMessage) -> str | None:
-    """A page may know a message by the id that it sent it with, until it reloads."""
-    return stored.mark.page_id if stored.mark else None
-
-
-def _repeats(message: Message, content: Content, stored: ThreadUserMessage) -> bool:
-    """A page has a message as it was typed until it is shown the stored one, which middleware may have rewritten."""
-    return _digest(message, content) in (_digest(message, stored.content), stored.mark and stored.mark.page_digest)
-
-
-def _digest(message: Message, content: Content) -> str:
-    return digest(message.id, text_of(content), *(file.id for file in files_in(content)))

@@ -24,8 +24,8 @@
 --   stock             set if a stock arq client enqueued it, and so may ask arq for its result
 --   aliases           stock jobs that became answers to its questions, and so share its result
 --   alias             on such a job's own hash: the run that it answered
---   answered          beside it: the id of the question
 --                     An archived run whose id can be sent again leaves such a hash too, naming itself
+--   answered          beside `alias`: the id of the question
 --   steers steered    it is a steering message; one has waited behind it
 --   tickets           the steering messages that it has taken, whose hashes have become aliases too
 --   retry_of          the run that it retries
